@@ -1,0 +1,27 @@
+"""numba building blocks. The names here are also for plugins: see docs/plugins.md."""
+
+from vqkit.kernels.coding import center_of
+from vqkit.kernels.jit import helper, kernel
+from vqkit.kernels.lanes import LANES, load, splat, store, where_less
+from vqkit.kernels.means import squared_distance, weight_of
+from vqkit.kernels.moves import change_in_error, move_gain, move_row
+from vqkit.kernels.scan import CHUNK, fill_distances, load_tile
+
+__all__ = [
+    "CHUNK",
+    "LANES",
+    "center_of",
+    "change_in_error",
+    "fill_distances",
+    "helper",
+    "kernel",
+    "load",
+    "load_tile",
+    "move_gain",
+    "move_row",
+    "splat",
+    "squared_distance",
+    "store",
+    "weight_of",
+    "where_less",
+]

@@ -1,0 +1,89 @@
+"""Turning rows and centers into the forms that the primitive scores."""
+
+import numpy as np
+
+from vqkit.arrays import Array
+from vqkit.kernels.jit import helper, kernel
+from vqkit.kernels.tile import CENTER_LEVELS
+
+
+@kernel
+def code_rows(
+    rows: Array,
+    low: Array,
+    scale: np.float32,
+    origin: Array,
+    codes: Array,
+    norms: Array,
+    errors: Array,
+) -> None:
+    """Code `(rows - low) * scale` as uint8, with each code's squared distance from `origin`.
+
+    A row's squared coding error is not finite if one of its values isn't.
+    """
+    for i in range(len(rows)):
+        error, norm = np.float32(0), np.float32(0)
+        for column in range(rows.shape[1]):
+            value = (rows[i, column] - low[column]) * scale
+            code = np.rint(value)
+            code = code if code > np.float32(0) else np.float32(0)
+            code = code if code < np.float32(255) else np.float32(255)
+            codes[i, column] = np.int32(code)
+            error += (value - code) * (value - code)
+            norm += (code - origin[column]) * (code - origin[column])
+        for column in range(rows.shape[1], codes.shape[1]):
+            codes[i, column] = 0
+        norms[i], errors[i] = norm, error
+
+
+@helper
+def center_of(mean: Array, pole: Array, radius: float, center: Array) -> None:
+    """The mean itself or, with a radius, the nearest point on the sphere around `pole`."""
+    length = np.float32(0)
+    if radius > 0:
+        for column in range(len(mean)):
+            length += np.float32(mean[column] - pole[column]) ** 2
+    if length > 0:
+        stretch = np.float32(radius / np.sqrt(length))
+        for column in range(len(mean)):
+            center[column] = pole[column] + (mean[column] - pole[column]) * stretch
+    else:
+        for column in range(len(mean)):
+            center[column] = mean[column]
+
+
+@kernel
+def copy_centers(means: Array, pole: Array, radius: float, centers: Array) -> None:
+    """The float32 centers for these means."""
+    for j in range(len(means)):
+        center_of(means[j], pole, radius, centers[j])
+
+
+@kernel
+def code_centers(
+    means: Array, pole: Array, radius: float, origin: Array, codes: Array, terms: Array
+) -> None:
+    """Code each center as `origin + step * int8`, with a step of its own.
+
+    Two terms give exact distances to the coded center. So the coding error, which is the third,
+    is multiplied by a row's distance from that center, and not by its larger one from the origin.
+    """
+    center = np.empty(means.shape[1], np.float32)
+    for j in range(len(means)):
+        center_of(means[j], pole, radius, center)
+        top = np.int32(0)  # magnitudes order as their bits do, and an integer maximum vectorizes
+        for column in range(len(center)):
+            center[column] -= origin[column]
+            top = max(top, np.float32(abs(center[column])).view(np.int32))
+        step = max(np.int32(top).view(np.float32), np.float32(1e-6)) / np.float32(CENTER_LEVELS)
+        per_step = np.float32(1) / step
+        norm = along_origin = error = np.float32(0)
+        for column in range(len(center)):
+            code = np.rint(center[column] * per_step)
+            codes[j, column] = np.int32(code)
+            norm += code * code
+            error += (center[column] * per_step - code) ** 2
+            along_origin += code * origin[column]
+        terms[j, 0] = -2 * step
+        terms[j, 1] = step * step * norm + 2 * step * along_origin
+        terms[j, 2] = step * np.sqrt(error)

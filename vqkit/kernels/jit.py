@@ -1,0 +1,78 @@
+"""The one place for JIT options."""
+
+import contextlib
+import hashlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numba.extending
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Not "nnan" or "ninf": kernels detect bad values and start minima at infinity.
+_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCE_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Says once that the wait is for the compiler."""
+
+    said = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.said and compiling.data["dispatcher"].py_func.__qualname__.endswith(
+            _SOURCE_DIGEST
+        ):
+            self.said = True
+            logging.getLogger("vqkit").warning(
+                "vqkit is compiling kernels for this processor. It keeps them for next time."
+            )
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
+
+
+def kernel(function: Function) -> Function:
+    """Compile a serial kernel that releases the GIL, and cache it on disk."""
+    # numba's cache misses edits to a callee in another file. It names its files after the
+    # function, so a digest of this package in the name retires them.
+    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    options = {
+        "nogil": True,
+        "fastmath": _FAST_MATH,
+        "error_model": "numpy",
+        "no_cfunc_wrapper": True,
+    }
+    compiled = numba.njit(**options)(function)
+    with contextlib.suppress(
+        RuntimeError
+    ):  # neither this package's folder nor the user's is writable
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call. It can't allocate, so it counts no references."""
+    compile_ = numba.njit(
+        fastmath=_FAST_MATH,
+        error_model="numpy",
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        _nrt=False,
+    )
+    return cast(Function, compile_(function))
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """numba's `intrinsic`, with a type. Kernels call the result without the first argument."""
+    return cast(Callable[..., Any], numba.extending.intrinsic(definition))

@@ -1,0 +1,87 @@
+"""Keeping clusters' means as rows arrive. Empty `weights` mean that every row weighs 1."""
+
+import numpy as np
+
+from vqkit.arrays import Array
+from vqkit.kernels.jit import helper, kernel
+from vqkit.kernels.lanes import prefetch
+
+_AHEAD = 6  # rows to prefetch
+
+
+@helper
+def weight_of(weights: Array, row: int) -> float:
+    return np.float64(weights[row]) if len(weights) else 1.0
+
+
+@helper
+def pull(mean: Array, row: Array, share: float) -> float:
+    """Move the mean by `share` of the way to the row. Returns their squared distance before."""
+    step, distance = mean.dtype.type(share), mean.dtype.type(0)
+    for column in range(len(mean)):
+        difference = mean.dtype.type(row[column]) - mean[column]
+        mean[column] += step * difference
+        distance += difference * difference
+    return distance  # type: ignore[no-any-return]
+
+
+@helper
+def squared_distance(mean: Array, row: Array) -> float:
+    distance = mean.dtype.type(0)
+    for column in range(len(mean)):
+        difference = mean.dtype.type(row[column]) - mean[column]
+        distance += difference * difference
+    return distance  # type: ignore[no-any-return]
+
+
+@kernel
+def absorb_rows(
+    values: Array,
+    weights: Array,
+    ids: Array,
+    labels: Array,
+    low: int,
+    high: int,
+    means: Array,
+    masses: Array,
+    errors: Array,
+) -> None:
+    """Add row `ids[i]` to cluster `labels[i]`, for the clusters from `low` up to `high`.
+
+    This is Welford's update, so means and squared errors stay exact far from the origin. Threads
+    take different clusters, so each cluster sees its rows in the same order with any number.
+    """
+    mine = np.empty(1024 + 1, np.int32)
+    for start in range(0, len(ids), 1024):
+        count = 0
+        for i in range(start, min(start + 1024, len(ids))):
+            mine[np.uint32(count)] = i
+            count += (labels[np.uint32(i)] >= low) & (labels[np.uint32(i)] < high)
+        for at in range(count):
+            if at + _AHEAD < count:
+                prefetch(values, ids[np.uint32(mine[at + _AHEAD])])
+            i = np.uint32(mine[at])
+            row, label = np.uint32(ids[i]), np.uint32(labels[i])
+            weight = weight_of(weights, row)
+            masses[label] += weight
+            share = weight / masses[label] if weight > 0 else 0.0
+            errors[label] += weight * (1 - share) * pull(means[label], values[row], share)
+
+
+@kernel
+def tally_scan(
+    weights: Array,
+    ids: Array,
+    labels: Array,
+    first_distances: Array,
+    rival_distances: Array,
+    sizes: Array,
+    errors: Array,
+    costs: Array,
+) -> None:
+    """From a scan, add up each cluster's squared error, and what losing its center would cost."""
+    for i in range(len(ids)):
+        label, weight = np.uint32(labels[i]), weight_of(weights, np.uint32(ids[i]))
+        sizes[label] += 1
+        errors[label] += weight * min(first_distances[i], rival_distances[i])
+        costs[label] += weight * abs(rival_distances[i] - first_distances[i])

@@ -1,0 +1,72 @@
+"""Product quantization's inner loop. Sub-vectors are too short to fill a vector register, so
+the lanes hold 16 rows, and four centers at a time are scored against them."""
+
+from typing import Any
+
+import numpy as np
+
+from vqkit.arrays import Array
+from vqkit.kernels.jit import helper, kernel
+from vqkit.kernels.lanes import LANES, load, multiply_add, splat, store, where_less
+from vqkit.kernels.means import weight_of
+from vqkit.kernels.tile import pack
+
+
+@helper
+def _better(score: Any, center: Any, least: Any, winner: Any) -> Any:
+    """The lower score of each lane, with its center. A tie keeps the earlier one."""
+    return where_less(score, least, score, least), where_less(score, least, center, winner)
+
+
+@kernel
+def code_products(
+    rows: Array, ids: Array, origin: Array, slopes: Array, offsets: Array, codes: Array
+) -> None:
+    """codes[i, part] = the center with the least `offset + slopes · (sub-vector - origin)`.
+
+    `slopes` is (parts, width, centers) and `offsets` is (parts, centers). `ids` counts from 0.
+    """
+    parts, width, centers = slopes.shape
+    panel = np.empty((rows.shape[1], LANES), np.float32)
+    winners = np.empty(LANES, np.int32)
+    for start in range(0, len(rows), LANES):
+        stop = min(start + LANES, len(rows))
+        pack(rows, ids, start, stop - 1, panel)
+        for column in range(len(origin)):
+            store(
+                panel, column, multiply_add(splat(origin[column]), splat(-1.0), load(panel, column))
+            )
+        for part in range(parts):
+            least, winner = splat(np.inf), splat(0)
+            for first in range(0, centers, 4):
+                j = np.uint64(first)
+                a, b = splat(offsets[part, j]), splat(offsets[part, j + np.uint64(1)])
+                c, d = (
+                    splat(offsets[part, j + np.uint64(2)]),
+                    splat(offsets[part, j + np.uint64(3)]),
+                )
+                for column in range(width):
+                    values, slope = load(panel, part * width + column), slopes[part, column]
+                    a = multiply_add(values, splat(slope[j]), a)
+                    b = multiply_add(values, splat(slope[j + np.uint64(1)]), b)
+                    c = multiply_add(values, splat(slope[j + np.uint64(2)]), c)
+                    d = multiply_add(values, splat(slope[j + np.uint64(3)]), d)
+                least, winner = _better(a, splat(first), least, winner)
+                least, winner = _better(b, splat(first + 1), least, winner)
+                least, winner = _better(c, splat(first + 2), least, winner)
+                least, winner = _better(d, splat(first + 3), least, winner)
+            store(winners, 0, winner)
+            for lane in range(stop - start):
+                codes[start + lane, part] = winners[lane]
+
+
+@kernel
+def sum_by_code(
+    rows: Array, weights: Array, codes: Array, part: int, sums: Array, masses: Array
+) -> None:
+    """Add each whole row, with its weight, to the sum for its code in one part."""
+    for i in range(len(rows)):
+        code, weight = codes[i, part], np.float32(weight_of(weights, i))
+        masses[code] += weight
+        for column in range(rows.shape[1]):
+            sums[code, column] += weight * rows[i, column]

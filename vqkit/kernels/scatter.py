@@ -1,0 +1,35 @@
+"""Writing rows straight into the memory of faiss's inverted lists."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from vqkit.arrays import Array
+from vqkit.kernels.jit import intrinsic, kernel
+from vqkit.kernels.lanes import row_pointer
+
+
+@intrinsic
+def _copy_row(_: Any, address: Any, array: Any, row: Any) -> Any:
+    """Copy `array[row]` to an address, and return the address after it."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        source = row_pointer(context, builder, array, args[1], args[2], ir.IntType(8))
+        size = builder.extract_value(
+            context.make_array(array)(context, builder, args[1]).strides, 0
+        )
+        cgutils.raw_memcpy(builder, builder.inttoptr(args[0], source.type), source, size, 1)
+        return builder.add(args[0], size)
+
+    return types.intp(types.intp, array, types.intp), generate
+
+
+@kernel
+def scatter_rows(rows: Array, lists: Array, low: int, high: int, ends: Array) -> None:
+    """Append each row to its list, if that is from `low` up to `high`, at the address in `ends`."""
+    for i in range(len(rows)):
+        if low <= lists[i] < high:
+            ends[np.uint32(lists[i])] = _copy_row(ends[np.uint32(lists[i])], rows, i)

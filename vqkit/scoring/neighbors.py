@@ -1,0 +1,137 @@
+"""Which centers are worth scoring for the rows around a point."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vqkit.arrays import Array, spans
+from vqkit.scoring.scorer import CenterTable, Scorer
+from vqkit.scoring.tiles import Candidates, Tiles, cluster_sizes
+
+_CENTERS_PER_PIVOT = 48
+_NARROWEST = 12
+# In embeddings, a stray row prefers centers that are farther out than those nearest to its own.
+# These are the shares of a center's squared length that may be forgiven; measurement picks one.
+_OUTWARD_LEANS = (0.0, 0.4, 0.8)
+
+
+class Neighborhood(NamedTuple):
+    """How many centers to list around each one, and how to rank them."""
+
+    width: int
+    lean: float = 0.0
+
+
+def _tile_blocks(count: int, k: int) -> list[slice]:
+    """Whole tiles of rows whose distances to k centers fit in the cache."""
+    return spans(count, 16 * max(1, (1 << 13) // k))
+
+
+def _least(distances: Array, count: int) -> Array:
+    """The columns of each line's `count` least values, least first. Overwrites the values."""
+    # With the column in its lowest bits, one integer selects both. That is several times faster
+    # than argpartition, and the bits that are lost only matter between near ties.
+    mask = (1 << (distances.shape[1] - 1).bit_length()) - 1
+    keys = distances.view(np.int32)
+    keys &= ~mask
+    keys |= np.arange(distances.shape[1], dtype=np.int32)
+    if count < distances.shape[1] // 2:
+        keys.partition(count - 1, axis=1)
+        keys = keys[:, :count].copy()
+    keys.sort(axis=1)
+    return keys[:, :count] & mask
+
+
+def closest_centers(probes: Scorer, table: CenterTable, count: int) -> Array:
+    """For each row of `probes`, its `count` nearest centers among all, nearest first."""
+    ids = np.arange(len(probes), dtype=np.int32)
+
+    def rank(part: slice) -> Array:
+        return _least(probes.distances(table, ids[part]), count)
+
+    blocks = _tile_blocks(len(ids), len(table.values))
+    return np.concatenate(probes.run.map(rank, blocks))
+
+
+def _inwardness(means: Array) -> Array:
+    """How far short of the outermost center's squared length each center's falls."""
+    offsets = means - means.mean(axis=0)
+    lengths = np.vecdot(offsets, offsets).astype(np.float32)
+    return lengths.max() - lengths  # type: ignore[no-any-return]
+
+
+def fit_neighborhood(
+    scorer: Scorer, means: Array, sources: Array, targets: Array, coverage: float
+) -> Neighborhood:
+    """The narrowest lists in which this share of `targets[i]` is listed around `sources[i]`."""
+    lines = np.arange(len(sources), dtype=np.int32)
+    table, probes, inwardness = (
+        scorer.table(means),
+        scorer.with_points(means[sources]),
+        _inwardness(means),
+    )
+
+    def rank(part: slice) -> Array:
+        between, local = probes.distances(table, lines[part]), lines[: part.stop - part.start]
+        between[local, sources[part]] = -np.inf
+        leaning = (between + np.float32(lean) * inwardness for lean in _OUTWARD_LEANS)
+        return np.array(
+            [(line <= line[local, targets[part], None]).sum(axis=1) for line in leaning]
+        )
+
+    ranks = np.hstack(scorer.run.map(rank, _tile_blocks(len(lines), len(means))))
+    best = np.sqrt(ranks).mean(axis=1).argmin()
+    needed = int(np.sort(ranks[best])[int(coverage * (len(lines) - 1))])
+    narrowest = _NARROWEST * (2 if scorer.coded else 1)  # fewer would hardly save time
+    return Neighborhood(min(len(means), max(narrowest, -(-needed // 4) * 4)), _OUTWARD_LEANS[best])
+
+
+def neighbor_lists(scorer: Scorer, means: Array, neighborhood: Neighborhood) -> Candidates:
+    """For each center: itself, then the `width - 1` others that its rows are likeliest to prefer."""
+    k, width = len(means), neighborhood.width
+    if width >= k:
+        return Candidates.of((np.arange(k)[:, None] + np.arange(k)) % k)
+    centers, table = scorer.with_points(means), scorer.table(means)
+    ids = np.arange(k, dtype=np.int32)
+    bias = np.float32(neighborhood.lean) * _inwardness(means)
+    reach = max(768, 8 * width)
+    if 2 * reach > k:
+        blocks = [(ids[part], ids) for part in _tile_blocks(k, k)]
+    else:
+        blocks = _local_blocks(centers, means, table, reach)
+    lists = np.empty((k, width), np.int32)
+
+    def rank(block: tuple[Array, Array]) -> None:
+        members, nearby = block
+        distances = centers.distances(table, members, nearby)
+        distances += bias[nearby]
+        distances[np.arange(len(members)), np.searchsorted(nearby, members)] = -1
+        lists[members] = nearby[_least(distances, width)]
+
+    scorer.run.map(rank, blocks)
+    return Candidates.of(lists)
+
+
+def group_centers(centers: Scorer, means: Array, count: int) -> tuple[Array, Array]:
+    """A rough clustering of the centers themselves: its means, the pivots, and its labels."""
+    everyone = Tiles.of(np.arange(len(means), dtype=np.int32))
+    pivots = means[np.arange(count) * len(means) // count]
+    for _ in range(3):
+        groups = centers.nearest(centers.table(pivots), everyone).labels
+        pivots = centers.clusters(everyone.ids, groups, count, idle=pivots).means
+    return pivots, groups
+
+
+def _local_blocks(
+    centers: Scorer, means: Array, table: CenterTable, reach: int
+) -> list[tuple[Array, Array]]:
+    """Groups of centers, each with the sorted centers around it, so that not all pairs are scored."""
+    pivots, groups = group_centers(centers, means, len(means) // _CENTERS_PER_PIVOT)
+    around = closest_centers(centers.with_points(pivots), table, reach)
+    ordered = Tiles.grouped(np.arange(len(means), dtype=np.int32), groups, len(pivots)).ids
+    members = np.split(ordered, np.cumsum(cluster_sizes(groups, len(pivots)))[:-1])
+    return [
+        (group[part], np.union1d(nearby, group[part]))
+        for group, nearby in zip(members, around, strict=True)
+        for part in spans(len(group), 256)
+    ]

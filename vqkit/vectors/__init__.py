@@ -1,0 +1,1 @@
+"""Reading rows: one reader for each format, behind the `Vectors` type."""

@@ -1,0 +1,190 @@
+"""The one type behind which every array, file and folder of rows is read."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqkit.arrays import Array, read_only, row_blocks, spans
+from vqkit.errors import InputError
+from vqkit.run import Run
+
+Selection = slice | Array
+"""Which rows to read: a slice with a start, a stop and no step, or row numbers."""
+
+MAX_DIM = 1 << 20
+
+
+def _as_float32(block: Array) -> Array:
+    if block.dtype == np.float16 and block.size > 1 << 16:  # NumPy converts one value at a time
+        from vqkit.kernels.halves import widen_halves
+
+        halves, floats = np.ascontiguousarray(block), np.empty(block.shape, np.float32)
+        widen_halves(read_only(halves.view(np.uint16).ravel()), floats.view(np.uint32).ravel())
+        return floats
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.require(block, np.float32, "CAE")
+
+
+class Vectors(ABC):
+    """Rows of one width, read lazily. Indexing gives an array of the stored number type."""
+
+    distance: str | None = None
+    """The distance that the file names, if it names one."""
+    grain: int | None = None
+    """For formats that decode many rows at once, how many. They are best read once, in order."""
+    has_distances = False
+    """Whether these are true neighbors, whose file has their distances under the key "distances"."""
+    portable = False
+    """Whether another process with the same files can read these rows from a pickle."""
+
+    def __init__(self, name: str, count: int, dim: int, dtype: Any) -> None:
+        self.name, self.dim, self._count = name, int(dim), int(count)
+        self.dtype: np.dtype[Any] = np.dtype(dtype).newbyteorder("=")
+        if self.dtype.kind not in "fiub":
+            raise InputError(f"{name} holds {self.dtype} values, not real numbers")
+        if not 1 <= dim <= MAX_DIM:
+            raise InputError(f"{name} has {dim:,} columns, and it must have 1 to {MAX_DIM:,}")
+
+    @abstractmethod
+    def stored(self, rows: Selection) -> Array:
+        """These rows as they are stored. Row numbers are ascending."""
+
+    def locate(self, row: int) -> str:
+        """Where a row comes from, for messages."""
+        return f"{self.name}, row {row}"
+
+    def column(self, name: str) -> Array:
+        """A column beside the vectors, such as ids or class labels."""
+        raise InputError(f"{self.name} has no named columns, so it has no column {name!r}")
+
+    def files(self) -> list[Path]:
+        """The files that these rows are read from."""
+        return []
+
+    def prefetch(self, rows: slice) -> None:  # noqa: B027
+        """Ask the system to start reading rows that will be needed soon."""
+
+    def in_memory(self) -> Array | None:
+        """All rows, if they already lie in memory as one C-ordered float32 array."""
+        return None
+
+    def gather(self, rows: Selection) -> Array:
+        """These rows as they are stored. Row numbers may be in any order."""
+        if isinstance(rows, slice):
+            return self.stored(rows) if rows.stop > rows.start else self._no_rows()
+        if len(rows) == 0:
+            return self._no_rows()
+        if (rows[1:] > rows[:-1]).all():
+            return self.stored(rows)
+        distinct, places = np.unique(rows, return_inverse=True)
+        return self.stored(distinct)[places]
+
+    def read(self, rows: Selection, check: bool = True) -> Array:
+        """These rows as C-ordered float32, perhaps a view of the caller's array.
+
+        Only a caller that finds NaN and infinity by itself may turn the check off.
+        """
+        stored = self.gather(rows)
+        block = _as_float32(stored)
+        if check and self.dtype.kind == "f" and not np.isfinite(block).all():
+            place, column = np.argwhere(~np.isfinite(block))[0]
+            row = rows.start + place if isinstance(rows, slice) else rows[place]
+            value = stored[place, column]
+            fault = f"{value}, which float32 can't hold" if np.isfinite(value) else "infinity"
+            fault = "NaN" if np.isnan(value) else fault
+            raise InputError(f"{self.locate(int(row))}: column {column} is {fault}")
+        return block
+
+    def load(self, run: Run) -> Array:
+        """All rows as one checked float32 array: the caller's own, if it is one already."""
+        held = self.in_memory()
+        if held is None:
+            run.memory.require(4 * len(self) * self.dim, f"holding {len(self):,} rows as float32")
+        array = np.empty(self.shape, np.float32) if held is None else held
+        blocks = row_blocks(*self.shape)
+        stripes = [slice(i, i + 1) for i in range(len(blocks))]
+        if self.grain:  # each thread decodes a stretch of its own
+            blocks = spans(len(self), -(-blocks[0].stop // self.grain) * self.grain)
+            stripes = spans(len(blocks), -(-len(blocks) // min(run.threads, 4)))
+
+        with run.progress("Reading", len(blocks)) as advance:
+
+            def read_stripe(stripe: slice) -> None:
+                for rows in blocks[stripe]:
+                    run.checkpoint()
+                    block = self.read(rows)
+                    if held is None:
+                        array[rows] = block
+                    advance()
+
+            run.map(read_stripe, stripes)
+        return array
+
+    def held(self, run: Run) -> "Vectors":
+        """These rows, loaded first if reading them twice would mean decoding them twice."""
+        return ArrayVectors(self.load(run), self.name) if self.grain and len(self) else self
+
+    def require_dim(self, dim: int, owner: str) -> None:
+        if self.dim != dim:
+            raise InputError(f"{self.name} has {self.dim} columns, but {owner} has {dim}")
+
+    def _no_rows(self) -> Array:
+        return np.empty((0, self.dim), self.dtype)
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.dim
+
+    def __getitem__(self, index: Any) -> Array:
+        if isinstance(index, tuple):
+            return self[index[0]][(..., *index[1:])]
+        if isinstance(index, int | np.integer):
+            return self[[index]].reshape(-1)
+        rows: Selection
+        if isinstance(index, slice):
+            start, stop, step = index.indices(len(self))
+            rows = slice(start, stop) if step == 1 else np.arange(start, stop, step)
+        else:
+            rows = np.asarray(index)
+            if rows.dtype == bool and rows.shape == (len(self),):
+                rows = np.flatnonzero(rows)
+            if rows.size and (
+                rows.dtype.kind not in "iu" or rows.min() < -len(self) or rows.max() >= len(self)
+            ):
+                raise IndexError(f"{self.name} has the rows 0 to {len(self) - 1}")
+            rows = rows.astype(np.int64) % max(1, len(self))
+        return np.ascontiguousarray(self.gather(rows), self.dtype)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self[:], dtype, copy=copy or None)
+
+    def __repr__(self) -> str:
+        return f"<Vectors {self.name}: {len(self):,} × {self.dim} {self.dtype}>"
+
+
+class ArrayVectors(Vectors):
+    """An array that the caller holds."""
+
+    def __init__(self, array: Array, name: str = "the data") -> None:
+        if array.ndim != 2:
+            raise InputError(
+                f"{name} must be two-dimensional, rows by columns, but its shape is {array.shape}"
+            )
+        super().__init__(name, *array.shape, array.dtype)
+        self._array = array
+
+    def stored(self, rows: Selection) -> Array:
+        return self._array[rows]
+
+    def gather(self, rows: Selection) -> Array:
+        return self._array[rows]
+
+    def in_memory(self) -> Array | None:
+        flags = self._array.flags
+        ready = self._array.dtype == np.float32 and flags.c_contiguous and flags.aligned
+        return self._array if ready else None

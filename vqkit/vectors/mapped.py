@@ -1,0 +1,109 @@
+"""Rows that lie uncompressed in a file."""
+
+import mmap
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqkit.arrays import Array
+from vqkit.errors import InputError
+from vqkit.vectors.base import Selection, Vectors
+from vqkit.vectors.request import reading
+
+_WINDOW_BYTES = 1 << 24
+
+
+class MappedVectors(Vectors):
+    """Each read maps the file anew, so pages that were read don't stay in the process's memory."""
+
+    portable = True
+
+    def __init__(
+        self,
+        path: Path,
+        shape: tuple[int, int],
+        dtype: Any,
+        offset: int = 0,
+        strides: tuple[int, int] | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name or str(path), *shape, dtype)
+        self._path, self._offset, self._stored_type = path.absolute(), offset, np.dtype(dtype)
+        size = self._stored_type.itemsize
+        self._strides = strides or (self.dim * size, size)
+        self.end = offset
+        """Where the rows end in the file."""
+        if len(self):
+            self.end += (
+                (len(self) - 1) * self._strides[0] + (self.dim - 1) * self._strides[1] + size
+            )
+        self._require_size(path.stat().st_size)
+
+    def _require_size(self, size: int) -> None:
+        if size < self.end:
+            raise InputError(
+                f"{self.name} is truncated: {len(self):,} rows of {self.dim:,} values need"
+                f" {self.end:,} bytes, but it has {size:,}"
+            )
+
+    def require_no_more(self) -> None:
+        """Refuse a file that goes on after the rows, since its header must be wrong."""
+        if (size := self._path.stat().st_size) != self.end:
+            raise InputError(
+                f"{self.name} is damaged: its header says {len(self):,} rows of {self.dim:,}"
+                f" values, which end at byte {self.end:,}, but it has {size:,}"
+            )
+
+    def _map(self) -> Array:
+        with reading(self._path, "readable"), self._path.open("rb") as file:
+            self._require_size(os.fstat(file.fileno()).st_size)
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.ndarray(self.shape, self._stored_type, memory, self._offset, self._strides)
+
+    def stored(self, rows: Selection) -> Array:
+        if isinstance(rows, slice):
+            return self._select(rows)
+        windows = rows // max(1, _WINDOW_BYTES // (self.dim * self._stored_type.itemsize))
+        parts = [self._select(ids) for ids in np.split(rows, np.flatnonzero(np.diff(windows)) + 1)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _select(self, rows: Selection) -> Array:
+        return self._map()[rows]
+
+    def files(self) -> list[Path]:
+        return [self._path]
+
+    def prefetch(self, rows: slice) -> None:
+        if hasattr(os, "posix_fadvise") and self._strides[0] > self._strides[1]:
+            start, size = rows.start * self._strides[0], (rows.stop - rows.start) * self._strides[0]
+            with reading(self._path, "readable"), self._path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), self._offset + start, size, os.POSIX_FADV_WILLNEED)
+
+
+class Spool:
+    """A temporary file for rows that can only be decoded from their start. It goes with its owner."""
+
+    def __init__(self, chunks: Iterable[Any], source: Path) -> None:
+        descriptor, name = tempfile.mkstemp(prefix="vqkit-")
+        self.path = Path(name)
+        weakref.finalize(self, _remove, self.path, os.getpid())
+        with os.fdopen(descriptor, "wb") as file:
+            for chunk in chunks:
+                try:
+                    file.write(chunk)
+                    file.flush()
+                except OSError as error:
+                    raise InputError(
+                        f"can't unpack {source} into {self.path.parent}: {error.strerror}."
+                        " Set TMPDIR to a folder with more room."
+                    ) from error
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked child
+        path.unlink(missing_ok=True)

@@ -1,0 +1,84 @@
+"""What tables have in common, whether CSV, Parquet or data frames: which columns are features."""
+
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqkit.arrays import Array
+from vqkit.errors import ColumnWarning, InputError, optional_module
+from vqkit.vectors.request import Request, find_name
+
+_SIDE_NAME = re.compile(
+    r"(?i:|#|no\.?|nr\.?|row|rowid|key|uid|uuid|idx|unnamed: ?\d+|__index_level_\d+__"
+    r"|(.*[ _.-])?(ids?|index|labels?|class|target|category|cluster|species))|.*[a-z](Id|ID|Label)"
+)
+_RANGE = re.compile(r"\s*(\d+)\s*-\s*(\d+)\s*")
+
+
+def find_column(source: Path, wanted: str, names: list[str]) -> str:
+    """The column with this name or, failing that, with this number, counted from 1."""
+    if wanted not in names and wanted.strip().isdecimal() and 1 <= int(wanted) <= len(names):
+        return names[int(wanted) - 1]
+    return find_name(source, "column", wanted, names)
+
+
+def choose_features(
+    source: Path, request: Request, names: list[str], numeric: list[str]
+) -> list[str]:
+    """The key's columns, or else the numeric ones that aren't named like ids or labels."""
+    if request.key is not None:
+        chosen = []
+        for part in [request.key] if request.key in names else request.key.split(","):
+            span = _RANGE.fullmatch(part)
+            wanted = map(str, range(int(span[1]), int(span[2]) + 1)) if span else [part]
+            chosen += [find_column(source, name, names) for name in wanted]
+        if text := [name for name in chosen if name not in numeric]:
+            raise InputError(f"the column {text[0]!r} of {source} doesn't hold numbers")
+        return chosen
+    asked = {find_column(source, name, names) for name in request.side_columns}
+    chosen = [n for n in numeric if n not in asked and not _SIDE_NAME.fullmatch(n.strip())]
+    if not chosen:
+        raise InputError(f"{source} has no columns of features. It has: {', '.join(names)}.")
+    if left_out := [name for name in names if name not in chosen and name not in asked]:
+        warnings.warn(
+            f"{source}: left out as text, ids or labels: {', '.join(map(repr, left_out))}."
+            " To choose the features yourself, list them in key= (--key).",
+            ColumnWarning,
+            stacklevel=2,
+        )
+    return chosen
+
+
+def is_number_list(kind: Any) -> bool:
+    types = optional_module("pyarrow", "tables").types
+    listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    return bool(
+        listed and (types.is_floating(kind.value_type) or types.is_integer(kind.value_type))
+    )
+
+
+def lists_as_rows(column: Any, dim: int, locate: Callable[[int], str]) -> Array:
+    """An Arrow array of lists as a table. Every list must be there, whole, with `dim` values."""
+    _require_present(column, lambda row: f"{locate(row)} has no vector")
+    widths = column.value_lengths().to_numpy()
+    if (widths != dim).any():
+        row = int((widths != dim).argmax())
+        raise InputError(f"{locate(row)} has {widths[row]} values, but the first row has {dim}")
+    values = column.flatten()
+    _require_present(values, lambda at: f"{locate(at // dim)}: column {at % dim} is missing")
+    return values.to_numpy().reshape(-1, dim)  # type: ignore[no-any-return]
+
+
+def arrow_values(column: Any, name: str, locate: Callable[[int], str]) -> Array:
+    """An Arrow column of ids or labels, none of which may be missing."""
+    _require_present(column, lambda row: f"{locate(row)} has no value in the column {name!r}")
+    return np.asarray(column)
+
+
+def _require_present(values: Any, message: Callable[[int], str]) -> None:
+    if values.null_count:
+        raise InputError(message(int(np.asarray(values.is_null()).argmax())))

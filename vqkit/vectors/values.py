@@ -1,0 +1,66 @@
+"""Values that go with the rows, one each: weights, ids and class labels."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqkit.arrays import Array
+from vqkit.errors import InputError
+from vqkit.vectors.base import Vectors
+from vqkit.vectors.numpy_files import NUMPY_FAULTS
+from vqkit.vectors.request import reading
+
+
+def is_values_file(given: Any) -> bool:
+    return isinstance(given, os.PathLike) or (
+        isinstance(given, str) and given.lower().endswith((".npy", ".txt"))
+    )
+
+
+def side_columns(*given: Any) -> list[str]:
+    """Those of some ids, weights or labels that are given as the name of a column."""
+    return [name for name in given if isinstance(name, str) and not is_values_file(name)]
+
+
+def read_values(path: Path) -> Array:
+    """A .npy file's array, or the lines of a text file that aren't empty."""
+    if path.suffix.lower() == ".npy":
+        with reading(path, "a .npy file of numbers or text", *NUMPY_FAULTS):
+            return np.array(np.load(path, mmap_mode="r"))
+    with reading(path, "UTF-8 text", UnicodeDecodeError):
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    return integers_if_plain(np.array([line.strip() for line in lines if line.strip()], object))
+
+
+def integers_if_plain(texts: Array) -> Array:
+    """The texts as int64, if each is just how that number is written. "007" stays text."""
+    try:
+        numbers = texts.astype(np.int64)
+    except (ValueError, OverflowError):
+        return texts
+    return numbers if (numbers.astype(np.dtypes.StringDType()) == texts).all() else texts
+
+
+def row_values(vectors: Vectors, given: Any, what: str) -> Array:
+    """One value for each row, from an array, a file, or the name of a column of the data."""
+    if is_values_file(given):
+        values = read_values(Path(given).expanduser())
+    elif isinstance(given, str):
+        values = vectors.column(given)
+    else:
+        values = as_values(given)
+    if values.shape not in ((len(vectors),), (len(vectors), 1)):
+        found = f"{len(values):,} {what}" if values.ndim == 1 else f"{what} of shape {values.shape}"
+        raise InputError(f"{vectors.name} has {len(vectors):,} rows, but there are {found}")
+    return values.ravel()
+
+
+def as_values(given: Any) -> Array:
+    """An array in which a list's items keep their types. NumPy would turn [1, "a"] into text."""
+    if isinstance(given, list | tuple | set | frozenset):
+        given = list(given)
+        if not all(isinstance(item, int | float | np.number) for item in given):
+            return np.array(given, object)
+    return np.asarray(given)
