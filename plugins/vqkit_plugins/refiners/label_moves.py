@@ -1,0 +1,227 @@
+"""The exact label-move rules: one row at a time, over all clusters.
+
+A batch of rows is first scored against the means as they stand, in eight bits where that helps.
+By the triangle inequality, those scores rule out nearly all clusters. The rest are judged in
+float64 by the means of that moment, so the moves are the same as without the screen.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+import vqkit
+from vqkit import Array, Partition, option
+from vqkit.kernels import (
+    change_in_error,
+    helper,
+    kernel,
+    move_gain,
+    move_row,
+    squared_distance,
+    weight_of,
+)
+
+_GROUP = 32  # clusters that are screened together, with vector instructions
+
+
+class _Screen(NamedTuple):
+    """A batch's rough squared distances, and how wrong their roots may be, in the exact units."""
+
+    distances: Array
+    unit: np.float32
+    rounding: np.float32
+    row_slack: Array
+    slack: Array
+    per_mass: Array
+    lengths: Array
+    """Of the means, where centers lie on a sphere."""
+
+
+@helper
+def _may_cost_less(
+    screen: _Screen, i: int, j: int, limit: tuple[np.float32, ...], on_sphere: bool
+) -> bool:
+    """Whether row i could join cluster j for less than the cost that `limit` stands for."""
+    if on_sphere:
+        length = screen.lengths[j]
+        squared = length * (length - limit[0]) + limit[1] + limit[2] * screen.per_mass[j]
+        reach = np.sqrt(squared if squared > 0 else np.float32(0))
+    else:
+        reach = limit[0] + limit[1] * screen.per_mass[j]
+    reach += screen.slack[j] + screen.row_slack[i]
+    return (screen.distances[i, j] - screen.rounding) * screen.unit <= reach * reach  # type: ignore[no-any-return]
+
+
+@helper
+def _limit(cost: float, weight: float, row_norm: float, radius: float) -> tuple[np.float32, ...]:
+    """The terms of the farthest that a mean can be while joining it costs less than this."""
+    if radius == 0:  # √(1 + w/m) ≤ 1 + w/2m
+        reach = np.sqrt(max(cost, 0.0) / weight) * 1.0001
+        return np.float32(reach), np.float32(reach * weight / 2), np.float32(0)
+    growth = (weight * (row_norm + radius**2) - cost) / (2 * radius)  # that |Σ w x| must exceed
+    if growth <= 0:
+        return np.float32(0), np.float32(1e30), np.float32(0)
+    margin = 1e-5 * radius**2
+    return (
+        np.float32(2 * growth / weight),
+        np.float32(row_norm + margin),
+        np.float32(weight * row_norm - growth**2 / weight + weight * margin),
+    )
+
+
+@helper
+def _choose(
+    row: Array,
+    weight: float,
+    source: int,
+    i: int,
+    begin: int,
+    takes_first: bool,
+    screen: _Screen,
+    means: Array,
+    masses: Array,
+    pole: Array,
+    radius: float,
+) -> int:
+    """The cluster that the row should move to, or its own."""
+    k, target = len(means), source
+    cost = -change_in_error(means[source], masses[source], row, -weight, pole, radius)
+    row_norm = squared_distance(pole, row) if radius else 0.0
+    limit, done = _limit(cost, weight, row_norm, radius), 0
+    while done < k:
+        start = (begin + done) % k
+        stop = min(start + _GROUP, k, start + k - done)
+        done += stop - start
+        any_near = False
+        for j in range(start, stop):
+            any_near |= _may_cost_less(screen, i, np.uint64(j), limit, radius > 0)
+        for j in range(start, stop if any_near else start):
+            if j != source and _may_cost_less(screen, i, j, limit, radius > 0):
+                joining = change_in_error(means[j], masses[j], row, weight, pole, radius)
+                if joining < cost:
+                    if takes_first:
+                        return j
+                    target, cost, limit = j, joining, _limit(joining, weight, row_norm, radius)
+    return target
+
+
+@kernel
+def _move_batch(
+    values: Array,
+    weights: Array,
+    ids: Array,
+    begins: Array,
+    takes_first: bool,
+    screen: _Screen,
+    pole: Array,
+    radius: float,
+    labels: Array,
+    means: Array,
+    masses: Array,
+    sizes: Array,
+) -> float:
+    """Visit these rows in order, each scanning from its cluster in `begins`. Returns the gain."""
+    for j in range(len(means)):
+        screen.per_mass[j] = 1 / max(masses[j], 1e-15)
+        screen.lengths[j] = np.sqrt(squared_distance(pole, means[j])) if radius else 0
+    total = 0.0
+    for i in range(len(ids)):
+        row, source, weight = values[ids[i]], np.int64(labels[ids[i]]), weight_of(weights, ids[i])
+        if sizes[source] == 1 or masses[source] <= weight:
+            continue
+        target = _choose(
+            row, weight, source, i, begins[i], takes_first, screen, means, masses, pole, radius
+        )
+        gain = (
+            0.0
+            if target == source
+            else move_gain(row, weight, source, target, means, masses, pole, radius)
+        )
+        if gain > 0:
+            for j, mass in ((source, masses[source] - weight), (target, masses[target] + weight)):
+                screen.slack[j] += 1.0001 * weight / mass * np.sqrt(squared_distance(means[j], row))
+                screen.per_mass[j] = 1 / mass
+            move_row(row, weight, source, target, means, masses, sizes)
+            for j in (source, target):
+                screen.lengths[j] = np.sqrt(squared_distance(pole, means[j])) if radius else 0
+            labels[ids[i]] = target
+            total += gain
+    return total
+
+
+def _screen(rough: vqkit.Scorer, exact: vqkit.Scorer, means: Array, ids: Array) -> _Screen:
+    ratio = exact.frame.scale / rough.frame.scale
+    moved = (
+        means
+        if not rough.coded
+        else (means / exact.frame.scale - rough.frame.low) * rough.frame.scale
+    )
+    table = rough.table(moved.astype(np.float32) if rough.coded else moved)
+    if rough.coded:
+        row_slack, slack = (
+            np.sqrt(rough.errors[ids]) + np.float32(1e-4 * rough.dim),
+            table.slack * 1.0001,
+        )
+    else:  # a mean is rounded to float32
+        row_slack, slack = np.zeros(len(ids), np.float32), 1e-7 * np.sqrt(np.vecdot(means, means))
+    slacks = ((part * ratio).astype(np.float32) for part in (row_slack, slack))
+    rounding = np.float32(0.05 * rough.dim * rough.coded)
+    return _Screen(
+        rough.distances(table, ids),
+        np.float32(ratio**2),
+        rounding,
+        *slacks,
+        *np.empty((2, len(means)), np.float32),
+    )
+
+
+@dataclass(frozen=True)
+class _LabelMoves:
+    passes: int = option(100, "the most passes", least=1)
+    takes_first: ClassVar[bool]
+
+    def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
+        start = seeder.seed(rows, k, run)
+        labels = rows.fill_empty(start.labels_for(rows), k).copy()
+        exact, rough = rows.float_scorer, rows.scorer(k).off_sphere()
+        clusters = exact.clusters(
+            np.arange(len(rows), dtype=np.int32), labels, k, idle=exact.points(np.zeros(k, int))
+        )
+        state = labels, clusters.means, clusters.masses, vqkit.cluster_sizes(labels, k)
+        error, history = exact.error(clusters), []
+        # Means drift within a batch by about its share of the rows, which widens the screen.
+        batches = vqkit.spans(
+            len(rows), int(np.clip(len(rows) // 64, 128, max(128, (1 << 20) // k)))
+        )
+        with run.progress("Training", self.passes) as advance:
+            for _ in range(self.passes):
+                order = run.rng.permutation(len(rows)).astype(np.int32)
+                begins = run.rng.integers(k if self.takes_first else 1, size=len(rows))
+                gain = 0.0
+                for batch in batches:
+                    screen = _screen(rough, exact, clusters.means, order[batch])
+                    visit = order[batch], begins[batch], self.takes_first, screen
+                    gain += _move_batch(exact.values, exact.weights, *visit, *exact.sphere, *state)
+                error = max(0.0, error - gain)
+                history.append(error / clusters.masses.sum() / exact.frame.scale**2)
+                if gain == 0:
+                    break
+                advance()
+        return Partition(labels=labels, details=start.details, history=history)
+
+
+@dataclass(frozen=True)
+class FastMove(_LabelMoves):
+    """Move each row in turn to the first cluster that lowers the error, scanning from a random one."""
+
+    takes_first = True
+
+
+@dataclass(frozen=True)
+class BestMove(_LabelMoves):
+    """Move each row in turn to the cluster that lowers the error most (Hartigan's method)."""
+
+    takes_first = False

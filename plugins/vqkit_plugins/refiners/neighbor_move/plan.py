@@ -1,0 +1,96 @@
+"""Measuring a few rows to decide how widely to look, and for how long."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+import vqkit
+from vqkit import Array
+
+PASS_OVERHEAD = 2e5
+"""Processor cycles that a pass costs however few its rows."""
+
+_COVERAGE = 0.9  # the share of rows whose runner-up center must be listed
+_WIDEST = 512
+_SMALL_PASS = 1.7e6  # processor cycles
+_ALL_LISTED_UP_TO = 16
+_FEWEST_STREAMED_ROWS = 12  # for each center; with fewer, a pass has just one batch
+
+
+@dataclass(frozen=True)
+class Plan:
+    around: vqkit.Neighborhood
+    streamed: int
+    settled: int
+    searched: int
+    """Passes of each stage. Settling stops sooner if it converges."""
+    memory: tuple[float, float]
+    """How many rows a center remembers when streaming starts and ends."""
+    relocation_price: float
+    """A center is relocated if that gains this many times its removal's cost."""
+    spread_charge: float
+    """Distances are multiplied by their cluster's relative spread, to this power."""
+
+
+def make_plan(
+    scorer: vqkit.Scorer,
+    means: Array,
+    labels: Array,
+    shuffled: Array,
+    passes: int | None,
+    established: bool,
+) -> Plan:
+    n, k = len(scorer), len(means)
+    probes, unevenness = _draw_by_error(scorer, means, labels, shuffled)
+    distances = scorer.distances(scorer.table(means), probes)
+    lines, own = np.arange(len(probes)), labels[probes]
+    own_distances = distances[lines, own].copy()
+    distances[lines, own] = np.inf
+    runners_up = distances.argmin(axis=1)
+    around = vqkit.Neighborhood(k)
+    if k > _ALL_LISTED_UP_TO:
+        around = vqkit.fit_neighborhood(scorer, means, own, runners_up, _COVERAGE)
+        around = around._replace(width=min(around.width, _WIDEST))
+
+    # Where the runner-up is much farther, as in few dimensions, centers have far to travel.
+    nearer, farther = np.sort([own_distances, distances[lines, runners_up]], axis=0)
+    contrast = float(np.sort(1 - nearer / (farther + np.float32(1e-30)))[len(lines) // 2])
+    streamed = min(12, int(3.6 + 8 * contrast + 1.5 * math.log2(unevenness)))
+
+    # A job that takes milliseconds can afford to search for a better optimum.
+    pass_cost = n * scorer.cost(around.width) + PASS_OVERHEAD
+    # In many dimensions, where contrast is low, all optima are about as good.
+    spare = int(min(160, 16 * k) * min(1.0, _SMALL_PASS / pass_cost) ** 3 * min(1.0, 8 * contrast))
+    settled, searched = 1 + spare // 4, spare if spare >= 24 and not established else 0
+    if passes is not None:
+        streamed, settled, searched = passes - 1, 1, 0
+    if n < _FEWEST_STREAMED_ROWS * k or (searched and pass_cost < 2 * PASS_OVERHEAD):
+        streamed, settled = 0, settled + streamed * (1 if passes else 2)
+    first, last = (24, 48) if established else (4, 30)
+    memory = first * unevenness, last * unevenness
+    # Lists lean outward where diffuse clusters lie inward, near to all rows. Uncharged, these
+    # become long lists that every query reads.
+    spread_charge = 0.25 * around.lean / unevenness**2
+    # Below 1, because a removed center's neighbors move in and win back part of the cost.
+    price = 3.0 if established else 0.7
+    return Plan(around, streamed, settled, searched, memory, price, spread_charge)
+
+
+def _draw_by_error(
+    scorer: vqkit.Scorer, means: Array, labels: Array, shuffled: Array
+) -> tuple[Array, float]:
+    """Rows drawn in proportion to their error, and how unevenly rows share it.
+
+    With an unevenness of u, one row in u carries the error, so an average needs u times the rows.
+    """
+    pool = shuffled[: min(1024, max(128, len(shuffled) // 16))]
+    gaps = (scorer.points(pool) - means[labels[pool]]).astype(np.float64, copy=False)
+    errors = np.vecdot(gaps, gaps) * scorer.weights_of(pool) + 1e-300
+    errors = np.minimum(errors, np.sort(errors)[-1 - len(pool) // 200])  # no one row decides
+    errors /= errors.mean()
+    count = min(256, len(pool) // 2 + 1)
+    drawn = np.searchsorted(np.cumsum(errors), (np.arange(count) + 0.5) * (len(pool) / count))
+    return pool[drawn], max(1.0, float(np.mean(errors**2)))

@@ -1,0 +1,118 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+import vqkit
+from vqkit import Array, Partition, option
+from vqkit.kernels import kernel
+from vqkit_plugins.common.growth import Growth, affordable_candidates, grow
+from vqkit_plugins.common.pairs import Pairs, max_rows_option
+from vqkit_plugins.seeders.hierarchical import Hierarchical
+
+_EXACT_WORK = 1.5e12
+_ROWS_PER_GROUP = 16
+_FIRST_TRIED = 32
+
+
+@dataclass(frozen=True)
+class FastGlobalKMeans:
+    """Add centers one at a time, at the row that lowers the error most by itself, then run Lloyd."""
+
+    max_rows: int = max_rows_option()
+    candidates: int | None = option(
+        None, "rows tried for each center: by default all, unless that takes minutes", least=1
+    )
+
+    def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
+        pairs = Pairs(rows, max(self.max_rows, 2 * k), run)
+        candidates = self.candidates or affordable_candidates(pairs, k, _EXACT_WORK)
+        return grow(pairs, k, candidates, _Chooser(pairs, run), run)
+
+
+@kernel
+def _add_gains(distances: Array, errors: Array, weights: Array, gains: Array) -> None:
+    """gains[i] = Σ_j w_j max(errors[j] - distances[i, j], 0)."""
+    for i in range(len(distances)):
+        total = 0.0
+        for j in range(distances.shape[1]):
+            saved = errors[j] - distances[i, j]
+            total += weights[j] * (saved if saved > 0 else np.float32(0))
+        gains[i] = total
+
+
+@kernel
+def _add_bounds(distances: Array, groups: Array, bounds: Array) -> None:
+    """Upper bounds on the gains, from the squared distances to small groups of rows.
+
+    Within a group, what row j saves is linear in j's offset from the group's mean. So its mean
+    and a bound on its spread are known, and they bound its positive part (Scarf, 1958).
+    """
+    masses, mean_savings, spreads, widths = groups[0], groups[1], groups[2], groups[3]
+    for i in range(len(distances)):
+        total = np.float32(0)
+        for g in range(distances.shape[1]):
+            mean = mean_savings[g] - distances[i, g]
+            spread = spreads[g] + np.float32(2) * widths[g] * np.sqrt(distances[i, g])
+            total += masses[g] * (mean + np.sqrt(mean * mean + spread * spread))
+        bounds[i] = total / 2
+
+
+class _Chooser:
+    """Finds the row of greatest gain, computing in full only the gains that could be it."""
+
+    def __init__(self, pairs: Pairs, run: vqkit.Run) -> None:
+        self._pairs, self._run = pairs, run
+
+    def __call__(self, growth: Growth, errors: Array, tried: Array) -> int:
+        if len(tried) > 1024 and errors.any() and 1e-15 < errors.max() < 1e15:
+            bounds = self._bounds(errors, tried)
+            promising = tried[np.argpartition(-bounds, _FIRST_TRIED)[:_FIRST_TRIED]]
+            tried = tried[bounds * 1.01 >= self._gains(errors, promising).max()]
+        return int(tried[self._gains(errors, tried).argmax()])
+
+    def _gains(self, errors: Array, tried: Array) -> Array:
+        pairs, gains = self._pairs, np.empty(len(tried))
+        pairs.map(
+            lambda part: _add_gains(pairs.between(tried[part]), errors, pairs.weights, gains[part]),
+            len(tried),
+            len(pairs),
+        )
+        return gains
+
+    @cached_property
+    def _groups(self) -> tuple[Array, Array, Array, Array]:
+        """Each row's group and squared distance from its mean, and each group's mean and width."""
+        pairs, scorer = self._pairs, self._pairs.scorer
+        count = len(pairs) // _ROWS_PER_GROUP
+        labels = (
+            Hierarchical().seed(pairs.rows, count, self._run.child("groups")).labels_for(pairs.rows)
+        )
+        means, masses, errors = scorer.clusters(pairs.ids, labels, count)
+        offsets = scorer.points(pairs.ids) - means[labels]
+        # A group's spread along any direction is at most that along all together.
+        return labels, np.vecdot(offsets, offsets), means, np.sqrt(errors / masses.clip(1e-300))
+
+    def _bounds(self, errors: Array, tried: Array) -> Array:
+        pairs, (labels, radii, means, widths) = self._pairs, self._groups
+        masses = np.bincount(labels, pairs.weights, len(means))
+        savings, shares = errors - radii, pairs.weights / masses[labels]
+        mean_savings = np.bincount(labels, shares * savings, len(means))
+        spreads = np.sqrt(
+            np.bincount(labels, shares * (savings - mean_savings[labels]) ** 2, len(means))
+        )
+        groups, bounds = (
+            np.array([masses, mean_savings, spreads, widths], np.float32),
+            np.empty(len(tried)),
+        )
+        table = pairs.scorer.off_sphere().table(means)
+        pairs.map(
+            lambda part: _add_bounds(
+                pairs.scorer.distances(table, tried[part]), groups, bounds[part]
+            ),
+            len(tried),
+            len(means),
+        )
+        return bounds

@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import vqkit
+from vqkit import Array, Partition, option
+from vqkit_plugins.common.growth import Growth, affordable_candidates, grow
+from vqkit_plugins.common.pairs import Pairs, max_rows_option
+
+_EXACT_WORK = 5e10
+
+
+@dataclass(frozen=True)
+class GlobalKMeans:
+    """Add centers one at a time: try every row, run Lloyd, and keep the least error (Likas, 2003)."""
+
+    max_rows: int = max_rows_option()
+    candidates: int | None = option(
+        None, "rows tried for each center: by default all, unless that takes minutes", least=1
+    )
+
+    def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
+        pairs = Pairs(rows, max(self.max_rows, 2 * k), run)
+
+        def choose(growth: Growth, errors: Array, tried: Array) -> int:
+            def try_rows(part: slice) -> list[float]:
+                return run.map(lambda row: growth.with_row(row)[0], tried[part].tolist())
+
+            changes = np.concatenate(
+                run.map(try_rows, vqkit.spans(len(tried), 1 + len(tried) // 256))
+            )
+            # Many rows lead to the same solution, by sums that differ in their last digits.
+            return int(tried[np.argmax(changes <= changes.min() + 1e-10 * abs(changes.min()))])
+
+        return grow(
+            pairs, k, self.candidates or affordable_candidates(pairs, k, _EXACT_WORK), choose, run
+        )

@@ -1,0 +1,81 @@
+"""What a plugin is, and the values that it takes and gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from vqkit.arrays import Array
+
+if TYPE_CHECKING:  # listing plugins shouldn't load the compiler
+    from vqkit.result import Clustering
+    from vqkit.rows import Rows
+    from vqkit.run import Run
+    from vqkit.space import Space
+    from vqkit.vectors.base import Vectors
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Centers, labels or both. The missing one is worked out when it is asked for."""
+
+    centers: Array | None = None
+    """(k, dim), in the space of the rows."""
+    labels: Array | None = None
+    """A number from 0 to k - 1 for each row."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Named arrays and notes, which reach `result.details`."""
+    history: Sequence[float] = ()
+    """The distortion in each pass."""
+    established: bool = False
+    """Whether the centers are already in use, so that each should stay near where it is."""
+
+    def centers_for(self, rows: Rows, k: int) -> Array:
+        if self.centers is not None:
+            return self.centers
+        return rows.means(self.labels_for(rows), k)
+
+    def labels_for(self, rows: Rows) -> Array:
+        if self.labels is not None:
+            return self.labels
+        assert self.centers is not None, "a partition has centers, labels or both"
+        return rows.nearest(self.centers)[0]
+
+
+@runtime_checkable
+class Seeder(Protocol):
+    """Makes a first partition."""
+
+    def seed(self, rows: Rows, k: int, run: Run) -> Partition: ...
+
+
+@runtime_checkable
+class ChoosesK(Protocol):
+    """A seeder that can also pick the number of clusters. It is asked when `k=None`."""
+
+    def choose_k(self, rows: Rows, run: Run) -> int: ...
+
+
+@runtime_checkable
+class Refiner(Protocol):
+    """Calls the seeder, once or many times, and improves on what it gives."""
+
+    def refine(self, rows: Rows, k: int, seeder: Seeder, run: Run) -> Partition: ...
+
+
+@runtime_checkable
+class Distance(Protocol):
+    """Fits the space in which this distance is squared L2."""
+
+    def fit(self, vectors: Vectors, weights: Array | None, run: Run) -> Space: ...
+
+
+@runtime_checkable
+class Score(Protocol):
+    """Judges a result. `truth`, if given, numbers each row's class from 0."""
+
+    def score(self, result: Clustering, truth: Array | None) -> float: ...
+
+
+Metric = Distance | Score

@@ -1,0 +1,138 @@
+"""Training PQ tables, and OPQ's rotation."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from vqkit.arrays import Array, read_only, spans
+from vqkit.kernels.product import sum_by_code
+from vqkit.quantizers.problem import Trainer, mean_error
+from vqkit.quantizers.product_codes import ProductCoder
+from vqkit.run import Run
+from vqkit.scoring.scorer import NOTHING
+
+_PASSES = 4  # for each of many small problems, whose errors average out
+_ROTATION_ROWS = 1 << 14
+_TRIAL_STEPS, _PLAIN_STEPS, _STEPS = 5, 8, 24
+_JUDGED_SHARE = 8  # one row in this many is held out to choose between OPQ and PQ
+_CLEAR_GAIN = 0.015  # more than OPQ's further steps would gain by themselves
+
+
+def train_product(
+    points: Array, parts: int, k: int, weights: Array | None, trainer: Trainer, run: Run
+) -> Array:
+    """Tables of shape (parts, k, width)."""
+    columns = spans(points.shape[1], points.shape[1] // parts)
+    trainer = trainer.with_passes(_PASSES)
+
+    def train_part(part: int) -> Array:
+        return trainer.centers(points[:, columns[part]], k, weights, run.child(part))
+
+    return np.stack(run.map(train_part, range(parts), "Training PQ"))
+
+
+def product_error(points: Array, tables: Array, weights: Array | None, run: Run) -> float:
+    coder = ProductCoder(tables)
+    return mean_error(points, coder.points(coder.all_labels(points, run)), weights)
+
+
+def train_rotated_product(
+    points: Array, parts: int, k: int, weights: Array | None, trainer: Trainer, run: Run
+) -> tuple[Array, Array]:
+    """OPQ's rotation and tables (Ge and colleagues, 2013). `points` are in random order.
+
+    The rotation is kept only if it beats plain PQ on rows that neither was trained on.
+    """
+    judged = slice(0, min(len(points) // _JUDGED_SHARE, _ROTATION_ROWS // 2))
+    tried = slice(judged.stop, judged.stop + max(_ROTATION_ROWS, 16 * points.shape[1]))
+    rotation = np.eye(points.shape[1], dtype=np.float32)
+    if len(points) >= 2 * k:
+        with threadpool_limits(1, "blas"):  # so that no result depends on the number of threads
+            scaled = points[: tried.stop] - points[tried].mean(axis=0, dtype=np.float64).astype(
+                np.float32
+            )
+            scaled /= np.float32(np.abs(scaled).max() or 1)
+            plain, turned = _alternate(
+                scaled[tried], NOTHING if weights is None else weights[tried], parts, k, run
+            )
+            errors = [
+                product_error(_rotate(scaled[judged], fit.rotation, run), fit.tables, None, run)
+                for fit in (plain, turned)
+            ]
+            if errors[1] < (1 - _CLEAR_GAIN) * errors[0]:
+                rotation, points = turned.rotation, _rotate(points, turned.rotation, run)
+    return rotation, train_product(points, parts, k, weights, trainer, run)
+
+
+def _rotate(points: Array, rotation: Array, run: Run) -> Array:
+    rotated = np.empty_like(points)
+    run.map(
+        lambda rows: np.matmul(points[rows], rotation.T, out=rotated[rows]),
+        spans(len(points), 2048),
+    )
+    return rotated
+
+
+def _balanced_axes(points: Array, parts: int) -> Array:
+    """The principal axes, dealt to the parts so that their products of variances are alike."""
+    centered = (points - points.mean(axis=0)).astype(np.float64)
+    variances, axes = np.linalg.eigh(centered.T @ centered)
+    logs = np.log(variances.clip(max(variances[-1], 1e-300) * 1e-9))
+    dealt, loads = [], np.zeros(parts)
+    for hand in np.arange(len(logs))[::-1].reshape(-1, parts):
+        dealt.append(hand[np.argsort(np.argsort(loads, kind="stable"))])
+        loads += logs[dealt[-1]]
+    return np.ascontiguousarray(axes.T[np.array(dealt).T.ravel()], np.float32)
+
+
+class _Alternation:
+    """Steps that fit the tables to the rotated rows, and the rotation to the decoded ones."""
+
+    def __init__(self, points: Array, weights: Array, rotation: Array, parts: int, k: int) -> None:
+        self._points, self._weights = read_only(points), weights
+        self.rotation, self.error = rotation, np.inf
+        self.tables = (points[:k] @ rotation.T).reshape(k, parts, -1).transpose(1, 0, 2)
+
+    def step(self, run: Run, turn: bool = True) -> None:
+        parts, k, width = self.tables.shape
+        labels = ProductCoder(self.tables).all_labels(
+            _rotate(self._points, self.rotation, run), run
+        )
+        sums, masses = np.zeros((parts, k, parts * width), np.float32), np.zeros((parts, k))
+        run.map(
+            lambda p: sum_by_code(self._points, self._weights, labels, p, sums[p], masses[p]),
+            range(parts),
+        )
+
+        def refit() -> Array:
+            axes = self.rotation.reshape(parts, width, -1).transpose(0, 2, 1)
+            means = sums @ axes / masses.clip(1e-30)[..., None]
+            return np.where(masses[..., None] > 0, means, self.tables).astype(np.float32)
+
+        if (
+            turn
+        ):  # the decoded rows' products with the rows are all that Procrustes's solution needs
+            products = (refit().transpose(0, 2, 1) @ sums).reshape(parts * width, -1)
+            left, _, right = np.linalg.svd(products.astype(np.float64))
+            self.rotation = (left @ right).astype(np.float32)
+        self.tables = refit()
+        # Up to the rows' own squared length, which is the same for every rotation.
+        self.error = -float((masses * np.vecdot(self.tables, self.tables)).sum())
+
+
+def _alternate(
+    points: Array, weights: Array, parts: int, k: int, run: Run
+) -> tuple[_Alternation, _Alternation]:
+    """Plain PQ, and the better of two OPQs: from the columns as they are, and from the principal axes."""
+    identity = np.eye(points.shape[1], dtype=np.float32)
+    starts = identity, identity, _balanced_axes(points, parts)
+    plain, *trials = (_Alternation(points, weights, start, parts, k) for start in starts)
+    with run.progress("Rotating", _STEPS) as advance:
+        for step in range(_STEPS):
+            if step == _TRIAL_STEPS:
+                trials = [min(trials, key=lambda trial: trial.error)]
+            if step < _PLAIN_STEPS:
+                plain.step(run, turn=False)
+            for trial in trials:
+                trial.step(run, turn=step > 0)
+            advance()
+    return plain, trials[0]

@@ -1,0 +1,125 @@
+"""Contract checks for plugin authors. Call one from a pytest test; it raises if the plugin is at fault.
+
+def test_my_seeder():
+    vqkit.testing.check_seeder("my-seeder")
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+import vqkit
+from vqkit.arrays import Array
+
+
+def _blobs(count: int = 240, dim: int = 5) -> tuple[Array, Array]:
+    rng = np.random.default_rng(0)
+    classes = rng.integers(4, size=count)
+    rows = 1 + 10 * np.eye(dim)[classes] + rng.normal(size=(count, dim))
+    return rows.astype(np.float32), classes
+
+
+@contextmanager
+def _case(description: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore", category=vqkit.EmptyClusterWarning):
+            yield
+    except Exception as error:
+        error.add_note(f"The contract check that failed: {description}.")
+        raise
+
+
+def _require(holds: Any, fault: str) -> None:
+    if not holds:
+        raise AssertionError(fault)
+
+
+def _check_clustering(**plugins: Any) -> None:
+    """The core checks every result's shape and range. These are the inputs that break plugins."""
+    rows, _ = _blobs()
+    awkward = {
+        "k = 1": (rows, 1),
+        "as many clusters as rows": (rows[:6], 6),
+        "one column": (rows[:, :1], 3),
+        "fewer distinct rows than k": (np.repeat(rows[:2], 20, axis=0), 4),
+        "all rows the same": (np.ones((30, 3), np.float32), 2),
+        "rows far from the origin": (rows + np.float32(1e4), 4),
+    }
+    for description, (data, k) in awkward.items():
+        with _case(description):
+            _require(
+                np.isfinite(vqkit.cluster(data, k, **plugins).distortion),
+                "the distortion isn't finite",
+            )
+    weights = np.random.default_rng(1).uniform(0.1, 3, len(rows))
+    for distance in (
+        ("l2", "cosine", "inner-product")
+        if "distance" not in plugins
+        else (plugins.pop("distance"),)
+    ):
+        with _case(f"weighted rows under {distance}"):
+            given = rows.copy()
+            one, other = (
+                vqkit.cluster(
+                    given, 4, distance=distance, weights=weights, seed=7, threads=threads, **plugins
+                )
+                for threads in (1, 3)
+            )
+            _require(np.array_equal(given, rows), "the caller's array was changed")
+            same = np.array_equal(one.labels, other.labels) and np.array_equal(
+                one.centers, other.centers
+            )
+            _require(same, "one seed gave two results: use run.rng, and run.child in run.map")
+
+
+def check_seeder(seeder: Any) -> None:
+    """Check a seeder, given by name or as an object."""
+    for refiner in ("none", "lloyd", "neighbor-move"):
+        _check_clustering(seeder=seeder, refiner=refiner)
+
+
+def check_refiner(refiner: Any) -> None:
+    """Check a refiner, with seeders that give centers, labels and both."""
+    rows, _ = _blobs()
+    for seeder in ("random", "random-label", "hierarchical"):
+        _check_clustering(seeder=seeder, refiner=refiner)
+    with _case("refining a random start"):
+        before, after = (
+            vqkit.cluster(rows, 4, "random-label", plugin).distortion
+            for plugin in ("none", refiner)
+        )
+        _require(
+            after <= before * (1 + 1e-6), f"the distortion rose from {before:.4g} to {after:.4g}"
+        )
+
+
+def check_distance(distance: Any) -> None:
+    """Check a distance, also inside a faiss index."""
+    _check_clustering(distance=distance)
+    rows, _ = _blobs()
+    with _case("searching an index"):
+        index = vqkit.build(rows, "IVF4,Flat", distance=distance)
+        assert index.codebook is not None
+        space, values = index.codebook.space, index.search(rows[:20], 1, nprobe=4)[0][:, 0]
+        points = space.apply(rows).astype(np.float64)
+        best = (points[:20] @ points.T).max(axis=1) if space.inner_product else np.zeros(20)
+        _require(
+            np.allclose(values, best, atol=1e-4 * np.square(points).max()),
+            "faiss ranks otherwise than the space",
+        )
+
+
+def check_score(score: Any) -> None:
+    """Check a score, with classes that are numbers and that are text."""
+    rows, classes = _blobs()
+    for k in (1, 4, 9):
+        with _case(f"scoring {k} clusters"):
+            result = vqkit.cluster(rows, k)
+            renamed = np.array(["d", "c", "b", "a"])[classes]
+            _require(
+                np.isclose(result.score(score, classes), result.score(score, renamed)),
+                "the score depends on the classes' names",
+            )

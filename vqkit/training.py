@@ -1,0 +1,99 @@
+"""`cluster` and `train`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vqkit.coarse import fit_centers, full_pass
+from vqkit.codebook.book import Codebook
+from vqkit.codebook.factory import Factory
+from vqkit.errors import whole_number
+from vqkit.job import Job, Options
+from vqkit.output import PathLike, check_output, collect
+from vqkit.quantizers.fitting import check_layout, fit_quantizer
+from vqkit.result import Clustering
+from vqkit.sums import sum_rows
+from vqkit.vectors.opening import Data
+
+
+def cluster(
+    data: Data,
+    k: int | None = None,
+    seeder: Any = "hierarchical",
+    refiner: Any = "neighbor-move",
+    distance: Any = None,
+    *,
+    out: PathLike | None = None,
+    **options: Any,
+) -> Clustering:
+    """Find k clusters, and label every row.
+
+    `data` is an array, a data frame, a path, a glob, a list of paths or `Vectors`. A plugin is
+    "name", "name:option=value" or an object. With `out`, labels stream to that .npy file. The
+    other options are `weights`, `init`, `sample`, `seed`, `threads`, `memory`, `key`,
+    `full_passes`, `ray` and `progress`.
+    """
+    settings = Options.of({"seeder": seeder, "refiner": refiner, "distance": distance, **options})
+    passes = whole_number("full_passes", settings.full_passes, least=0)
+    with Job(data, settings) as job:
+        count = len(job.vectors)
+        if out is not None:
+            check_output(out, job.vectors.files(), size=4 * count)
+        else:
+            job.run.memory.reserve(
+                4 * count, f"keeping {count:,} labels", "Or stream them to a file with out="
+            )
+        fit = fit_centers(job, k, max(0, passes - 1))
+        if fit.sample < count or passes:
+            fit = full_pass(job, fit, out)
+        else:
+            labels = fit.labels if out is None else collect([fit.labels], (count,), np.int32, out)
+            fit = replace(
+                fit, labels=labels, centers=fit.sums.centers(job.space.unit_centers, fit.centers)
+            )
+        book, centers = fit.codebook(job), fit.centers.copy()
+        if job.space.arrays():
+            sums = sum_rows(job.vectors, fit.labels, len(centers), job.weights, job.run)
+            centers = sums.centers(job.space.unit_centers, idle=job.space.restore(centers))
+    return Clustering(
+        labels=fit.labels,
+        centers=centers,
+        sizes=fit.sizes,
+        distortion=fit.sums.distortion(fit.centers),
+        history=[float(value) for value in fit.partition.history],
+        details={**fit.partition.details, "sample": fit.sample},
+        codebook=book,
+    )
+
+
+def train(
+    data: Data,
+    k: int | str | None = None,
+    seeder: Any = "hierarchical",
+    refiner: Any = "neighbor-move",
+    distance: Any = None,
+    **options: Any,
+) -> Codebook:
+    """Train k centers, or all that a faiss factory string such as "OPQ16,IVF4096,PQ16" needs.
+
+    The options are those of `cluster`. Only the training sample is read.
+    """
+    settings = Options.of({"seeder": seeder, "refiner": refiner, "distance": distance, **options})
+    layout = Factory.parse(k) if isinstance(k, str) else None
+    with Job(data, settings) as job:
+        return train_layout(job, layout) if layout else _train_centers(job, k)  # type: ignore[arg-type]
+
+
+def _train_centers(job: Job, k: int | None) -> Codebook:
+    return fit_centers(
+        job, k, whole_number("full_passes", job.options.full_passes, least=0)
+    ).codebook(job)
+
+
+def train_layout(job: Job, layout: Factory, coarse: Codebook | None = None) -> Codebook:
+    """A codebook for a factory string, with the centers of `coarse` if that is given."""
+    check_layout(job, layout)
+    if coarse is None and layout.lists:
+        coarse = _train_centers(job, layout.lists)
+    return fit_quantizer(job, layout, coarse)
