@@ -1,0 +1,59 @@
+"""The command `plugins`."""
+
+import dataclasses
+import json
+import textwrap
+from typing import Any
+
+import click
+
+from vqkit.cli.running import json_option
+
+
+def _listing() -> list[dict[str, Any]]:
+    from vqkit.options import fields_of
+    from vqkit.registry import KINDS, installed
+
+    registry = installed()
+    return [
+        {
+            "kind": entry.kind,
+            "name": entry.name,
+            "package": entry.package,
+            "help": entry.help,
+            "options": [
+                {
+                    "name": field.name,
+                    "default": "(required)"
+                    if field.default is dataclasses.MISSING
+                    else registry.format_value(field.default),
+                    "help": field.metadata.get("help", ""),
+                }
+                for field in fields_of(entry.plugin)
+            ],
+        }
+        for entry in sorted(registry.entries, key=lambda entry: list(KINDS).index(entry.kind))
+    ]
+
+
+@click.command()
+@json_option
+def plugins(as_json: bool) -> None:
+    """List the installed methods, with their options."""
+    listing, kind = _listing(), None
+    if as_json:
+        click.echo(json.dumps({"plugins": listing}))
+        return
+    for plugin in listing:
+        if plugin["kind"] != kind:
+            click.secho(
+                "\n" * (kind is not None) + f"{(kind := plugin['kind']).capitalize()}s", bold=True
+            )
+        click.echo(f"  {plugin['name']} ({plugin['package']})")
+        click.echo(
+            textwrap.fill(plugin["help"], 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+        )
+        for option in plugin["options"]:
+            click.echo(
+                f"      {option['name'] + '=' + option['default']:20} {option['help']}".rstrip()
+            )

@@ -1,0 +1,140 @@
+"""The commands `train` and `cluster`."""
+
+from typing import Any
+
+import click
+
+import vqkit
+from vqkit.cli.running import (
+    data_argument,
+    data_options,
+    output_option,
+    report,
+    stopwatch,
+    training_options,
+)
+
+
+def open_data(
+    data: tuple[str, ...], options: dict[str, Any], outputs: list[str | None], *side: str | None
+) -> "vqkit.Vectors":
+    """Open the input, and refuse outputs that can't be written or that would replace it."""
+    from vqkit.output import check_output
+    from vqkit.vectors.values import side_columns
+
+    side = (*side, options.get("weights"))
+    for output in filter(None, outputs):  # before a slow file is parsed
+        check_output(output, filter(None, side))
+    vectors = vqkit.open_vectors(list(data), options.pop("key"), side_columns=side_columns(*side))
+    for output in filter(None, outputs):
+        check_output(output, vectors.files())
+    return vectors
+
+
+@click.command()
+@data_argument
+@click.option("-k", type=int, help="The number of centers.")
+@click.option(
+    "--factory", metavar="SPEC", help='A faiss factory string, such as "OPQ16,IVF4096,PQ16".'
+)
+@output_option("The codebook to write, as HDF5.")
+@training_options
+@data_options
+def train(
+    data: tuple[str, ...],
+    k: int | None,
+    factory: str | None,
+    output: str,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Train a codebook on a sample of DATA."""
+    if k is not None and factory is not None:
+        raise vqkit.InputError("give -k or --factory, not both")
+    seconds = stopwatch()
+    vectors = open_data(data, options, [output])
+    book = vqkit.train(vectors, factory or k, **options)
+    book.save(output)
+    facts = {
+        "factory": book.factory,
+        "k": book.layout.lists or None,
+        "distance": book.distance,
+        "rows": len(vectors),
+        "dim": vectors.dim,
+    }
+    errors = {"distortion": book.statistics.distortion, "code_error": book.statistics.code_error}
+    report(
+        {
+            **facts,
+            "sample": book.provenance["sample"],
+            **errors,
+            "seconds": seconds(),
+            "output": output,
+        },
+        as_json,
+    )
+
+
+@click.command()
+@data_argument
+@click.option("-k", type=int, help="The number of clusters. The seeder density-peak can choose it.")
+@output_option("A .npy file for the labels.", required=False)
+@click.option(
+    "--label-column", metavar="COLUMN|FILE", help="Known classes, to score the clusters against."
+)
+@click.option("--plot", metavar="FILE", help="Draw the clusters, as .png, .svg or .pdf.")
+@training_options
+@data_options
+def cluster(
+    data: tuple[str, ...],
+    k: int | None,
+    output: str | None,
+    label_column: str | None,
+    plot: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Label every row of DATA, and score the clusters."""
+    from vqkit import plots
+    from vqkit.registry import installed
+    from vqkit.vectors.values import row_values
+
+    seconds = stopwatch()
+    plots.check_plot(plot)
+    vectors = open_data(data, options, [output, plot], label_column)
+    truth = None if label_column is None else row_values(vectors, label_column, "labels")
+    result, registry = vqkit.cluster(vectors, k, out=output, **options), installed()
+    facts = {
+        "k": len(result.centers),
+        "distance": result.codebook.distance,
+        "rows": len(vectors),
+        "dim": vectors.dim,
+    }
+    facts |= {
+        name: value
+        for name, value in result.details.items()
+        if isinstance(value, str | int | float)
+    }
+    facts |= {
+        "passes": len(result.history) or None,
+        "distortion": result.distortion,
+        "seconds": seconds(),
+    }
+    scores = {}
+    for entry in registry.entries:
+        if entry.kind == "score" and (
+            truth is not None or not getattr(entry.plugin, "needs_truth", False)
+        ):
+            try:
+                name = registry.name_of(
+                    score := registry.resolve("score", f"{entry.package}/{entry.name}")
+                )
+                scores[name] = result.score(score, truth)
+            except vqkit.InputError as error:
+                click.echo(f"warning: no {entry.name} score: {error}", err=True)
+    if plot is not None:
+        plots.plot_clusters(result, vectors, plot)
+    report(
+        {**facts, "scores": scores, "sizes": result.sizes.tolist(), "output": output, "plot": plot},
+        as_json,
+    )

@@ -1,0 +1,1 @@
+"""Building, searching, updating and saving a stock faiss index."""

@@ -1,0 +1,208 @@
+"""`build`: from rows to a filled, tuned index."""
+
+import numbers
+import os
+import sys
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vqkit.arrays import Array
+from vqkit.codebook.book import Codebook, load_codebook
+from vqkit.codebook.factory import Factory
+from vqkit.codebook.to_faiss import make_parts
+from vqkit.errors import InputError, RecallWarning, whole_number
+from vqkit.index.choosing import choose_factory, default_lists
+from vqkit.index.disk import ListsFile, lists_path
+from vqkit.index.file import Stored
+from vqkit.index.filling import add_rows
+from vqkit.index.ids import checked_ids
+from vqkit.index.index import Index
+from vqkit.index.lists import require_room
+from vqkit.index.settings import Settings
+from vqkit.index.tuning import Tuner
+from vqkit.job import Job, Options
+from vqkit.memory import format_size, parse_size
+from vqkit.output import PathLike, check_output
+from vqkit.training import train_layout
+from vqkit.vectors.opening import Data, open_vectors
+from vqkit.vectors.values import row_values, side_columns
+from vqkit.workers import BLOCK_BYTES
+
+_QUERIES_FOR_A_TARGET, _QUERIES_BY_DEFAULT = 2000, 200
+
+
+def build(
+    data: Data,
+    factory: str | int | None = None,
+    codebook: Codebook | PathLike | None = None,
+    ids: Any = None,
+    max_size: int | str | None = None,
+    on_disk: PathLike | None = None,
+    spill: float = 0.0,
+    max_list_size: int | None = None,
+    recall: float | None = None,
+    recall_at: int = 10,
+    queries: Data = None,
+    **options: Any,
+) -> Index:
+    """Train what is missing, fill a faiss index with the rows, and set its `nprobe`.
+
+    `factory` is a faiss factory string or a number of lists; without it, one is chosen to fit
+    `max_size`. A `codebook` is used as it is, or gives its centers to the factory string. `ids`
+    are integers or strings, or name a column or a file of them. `spill` is the share of rows also
+    stored in a second list. `recall` is a target for recall@`recall_at`, on held-out rows or on
+    `queries`. `on_disk` names a file for the lists. The other options are those of `train`.
+    """
+    settings = Options.of(options)
+    book = load_codebook(codebook) if isinstance(codebook, str | os.PathLike) else codebook
+    _check_numbers(spill, recall, recall_at, max_list_size)
+    if book is not None and (not isinstance(book, Codebook) or settings.init is not None):
+        raise InputError("codebook must be a Codebook or the path of one, and doesn't go with init")
+    vectors = open_vectors(data, settings.key, side_columns=side_columns(ids, settings.weights))
+    count, disk_path = len(vectors), lists_path(on_disk)
+    with Job(vectors, settings, book) as job:
+        needs_lists = bool(spill or max_list_size or disk_path)
+        layout = _layout(job, factory, book, max_size, spill, needs_lists)
+        rules = Settings(
+            str(layout),
+            job.distance,
+            spill=float(spill),
+            max_list_size=max_list_size and int(max_list_size),
+        )
+        size = layout.index_bytes(count, job.space.output_dim(vectors.dim), spill)
+        _check_layout(job, layout, rules, size, disk_path)
+        if settings.progress:
+            print(
+                f"Building {layout} of {count:,} rows, {job.distance}: about {format_size(size)}",
+                file=sys.stderr,
+            )
+        given = None if ids is None else checked_ids(row_values(vectors, ids, "ids"))
+        names = given if given is not None and given.dtype == object else None
+        numbered = np.arange(count) if given is None or names is not None else given
+        job.load_if_small()
+        own_rows, probes = _choose_queries(job, layout, queries, recall)
+
+        if book is None or book.layout != layout:
+            book = train_layout(job, layout, book if book and book.centers is not None else None)
+        parts = make_parts(book)
+        if not parts.has_lists or parts.exact is not None:
+            parts = replace(parts, ids=np.empty(0, np.int64))
+        lists_file = disk_path and ListsFile.fresh(parts.core, disk_path.parent, 2 * size)
+        filled = add_rows(parts, rules, job.vectors, numbered, job.workers, book.codec)
+        parts = filled.parts.frozen()
+        tuner = Tuner(
+            parts.assemble(),
+            job.vectors,
+            numbered,
+            filled.placement,
+            probes,
+            own_rows,
+            recall_at,
+            job.workers,
+        )
+        tuning = tuner.tune(recall)
+    if tuning.nprobe is not None:
+        parts.core.nprobe = tuning.nprobe
+    if lists_file and disk_path:
+        lists_file = lists_file.publish(parts.core, disk_path, chosen=True)
+    if not tuning.reached:
+        message = f"{layout} reaches a recall@{tuning.recall_at} of {tuning.recall:.3f}, not {recall}. {tuning.advice}"
+        warnings.warn(message, RecallWarning, stacklevel=2)
+    index = replace(parts, k_factor=tuning.k_factor or parts.k_factor).assemble()
+    return Index(Stored(index, filled.settings, names, lists_file), book, tuning)
+
+
+def _check_numbers(spill: Any, recall: Any, recall_at: Any, max_list_size: Any) -> None:
+    if not (isinstance(spill, numbers.Real) and 0 <= float(spill) <= 1):
+        raise InputError(f"spill must be a share from 0 to 1, not {spill!r}")
+    if recall is not None and not (isinstance(recall, numbers.Real) and 0 < float(recall) <= 1):
+        raise InputError(f"recall must be above 0 and at most 1, not {recall!r}")
+    if whole_number("recall_at", recall_at) > 1000:
+        raise InputError(f"recall_at can be 1,000 at most, not {recall_at:,}")
+    if max_list_size is not None:
+        whole_number("max_list_size", max_list_size)
+
+
+def _layout(
+    job: Job,
+    factory: str | int | None,
+    book: Codebook | None,
+    max_size: int | str | None,
+    spill: float,
+    needs_lists: bool,
+) -> Factory:
+    count, dim = len(job.vectors), job.space.output_dim(job.vectors.dim)
+    limit = None if max_size is None else parse_size("max_size", max_size)
+    if isinstance(factory, str):
+        layout = Factory.parse(factory)
+    elif book is not None and factory is None and (limit is None or book.layout.codec != "Flat"):
+        layout = book.layout
+    else:
+        lists = None if factory is None else whole_number("the number of lists", factory)
+        fixed = book.centers if book else job.given_centers
+        lists = (
+            lists
+            or (None if fixed is None else len(fixed))
+            or (default_lists(count) if needs_lists else None)
+        )
+        layout = choose_factory(count, dim, limit, spill, lists)
+    if book is not None and layout.lists != book.layout.lists:
+        raise InputError(
+            f"{layout} has {layout.lists:,} lists, but the codebook, {book.factory}, has {book.layout.lists:,}"
+        )
+    if limit is not None and (size := layout.index_bytes(count, dim, spill)) > limit:
+        raise InputError(
+            f"{layout} takes {format_size(size)}, more than max_size = {format_size(limit)}"
+        )
+    return layout
+
+
+def _check_layout(job: Job, layout: Factory, rules: Settings, size: int, disk_path: Any) -> None:
+    """Refuse, before any work, options that don't go together and an index that won't fit."""
+    count, cap = len(job.vectors), rules.max_list_size
+    for name, value in {"spill": rules.spill, "max_list_size": cap, "on_disk": disk_path}.items():
+        if value and not layout.lists:
+            raise InputError(f"{name} needs inverted lists, but {layout} has no IVF part")
+    if rules.spill and layout.refined:
+        raise InputError("spill doesn't go with RFlat, which can't hold a row twice")
+    if disk_path and (layout.fast_scan or layout.refined):
+        raise InputError(
+            f"faiss can't keep {layout} on disk: fast-scan codes and RFlat's rows stay in memory"
+        )
+    if cap:
+        require_room(count, cap * layout.lists, cap, layout.lists)
+    if disk_path:
+        check_output(disk_path, job.vectors.files(), size)
+    per_row = 32 + 48 * bool(rules.spill or cap)
+    held = count * per_row + (0 if disk_path else size * (1 + layout.fast_scan))
+    working = (
+        min(3 * BLOCK_BYTES, 16 * count * job.vectors.dim) + 32 * layout.lists * job.vectors.dim
+    )
+    remedy = "Choose shorter codes with max_size (--max-size), or keep the lists on disk with on_disk (--on-disk)"
+    job.run.memory.require(
+        held + working, f"building {layout} of {count:,} rows", None if disk_path else remedy
+    )
+
+
+def _choose_queries(
+    job: Job, layout: Factory, queries: Data, recall: float | None
+) -> tuple[Array | None, Array]:
+    """The rows to measure with, and their numbers if they are the data's own."""
+    if queries is not None:
+        given = open_vectors(queries, role="query")
+        given.require_dim(job.vectors.dim, job.vectors.name)
+        if len(given) == 0:
+            raise InputError(f"{given.name} has no queries")
+        return None, given.load(job.run)
+    count = len(job.vectors)
+    size = min(
+        _QUERIES_FOR_A_TARGET if recall else _QUERIES_BY_DEFAULT, max(count // 20, min(count, 100))
+    )
+    own_rows = np.sort(job.run.child("queries").rng.choice(count, size, replace=False))
+    # A center leans toward the rows that it was trained on, which would flatter the recall.
+    if recall and job.weights is None and count >= max(20 * size, 4 * layout.lists, 1024):
+        job.held_out = own_rows
+    return own_rows if count > 1 else None, job.workers.take(job.vectors, own_rows).load(job.run)

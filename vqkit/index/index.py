@@ -1,0 +1,240 @@
+"""The Index type."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vqkit.arrays import Array
+from vqkit.codebook.parts import Parts
+from vqkit.errors import InputError, whole_number
+from vqkit.index.disk import ListsFile
+from vqkit.index.file import Stored, read_index, write_index
+from vqkit.index.ids import checked_ids, numbers_of
+from vqkit.index.searching import search
+from vqkit.index.settings import Settings
+from vqkit.index.storage import list_sizes, stored_ids
+from vqkit.output import PathLike
+from vqkit.run import Run
+from vqkit.vectors.opening import Data, open_vectors
+from vqkit.vectors.values import as_values, is_values_file, read_values, row_values, side_columns
+from vqkit.workers import Workers
+
+if TYPE_CHECKING:
+    from vqkit.codebook.book import Codebook
+    from vqkit.index.tuning import Tuning
+
+
+class Index:
+    """A stock faiss index, with the users' ids and the rules that it was filled by."""
+
+    def __init__(
+        self, stored: Stored, codebook: Codebook | None = None, tuning: Tuning | None = None
+    ) -> None:
+        self.faiss: Any = stored.index
+        """The stock faiss index. `add` and `remove` may replace it."""
+        self._settings, self._names, self._lists_file = stored[1:]
+        self.codebook, self.tuning = codebook, tuning
+        """What `build` trained and measured. A loaded index has neither."""
+        self._counted = None if self._settings.factory is None else self.faiss.ntotal
+
+    @property
+    def _parts(self) -> Parts:
+        return Parts.of(self.faiss, with_ids=False)
+
+    def _current(self) -> Settings:
+        """The settings, with the rows counted again if plain faiss has written or changed them."""
+        if self._counted != self.faiss.ntotal:
+            ids = np.sort(stored_ids(Parts.of(self.faiss)))
+            next_id = max(self._settings.next_id, int(ids[-1]) + 1 if len(ids) else 0)
+            rows = int(np.count_nonzero(np.diff(ids))) + bool(len(ids))
+            self._settings = replace(self._settings, rows=rows, next_id=next_id)
+            self._counted = self.faiss.ntotal
+        return self._settings
+
+    def __len__(self) -> int:
+        """The number of rows, not counting spilled copies."""
+        return self._current().rows
+
+    @property
+    def dim(self) -> int:
+        return int(self.faiss.d)
+
+    @property
+    def factory(self) -> str | None:
+        return self._settings.factory
+
+    @property
+    def distance(self) -> str:
+        return self._settings.distance
+
+    @property
+    def nprobe(self) -> int | None:
+        """The lists that a search reads by default, if there are lists. It is saved."""
+        return int(self._parts.core.nprobe) if self._parts.has_lists else None
+
+    @nprobe.setter
+    def nprobe(self, lists: int) -> None:
+        if not self._parts.has_lists:
+            raise InputError("this index has no lists to probe")
+        self._parts.core.nprobe = min(whole_number("nprobe", lists), self._parts.core.nlist)
+
+    @property
+    def list_sizes(self) -> Array | None:
+        """The entries in each list, copies included."""
+        return list_sizes(self._parts.core) if self._parts.has_lists else None
+
+    def search(
+        self,
+        queries: Data,
+        k: int = 10,
+        nprobe: int | None = None,
+        *,
+        key: str | None = None,
+        threads: int | None = None,
+        memory: int | str | None = None,
+        progress: bool = False,
+    ) -> tuple[Array, Array]:
+        """The values and ids of each query's k best rows, each id once.
+
+        Values are squared distances, ascending, or similarities, descending. A missing hit has
+        the id -1. One query may be given as a flat array.
+        """
+        k, nprobe = whole_number("k", k), None if nprobe is None else whole_number("nprobe", nprobe)
+        is_one = (
+            isinstance(queries, np.ndarray | list)
+            and len(queries) > 0
+            and isinstance(queries[0], int | float | np.number)
+        )
+        vectors = open_vectors([queries] if is_one else queries, key, role="query")
+        vectors.require_dim(self.dim, "the index")
+        with Run(0, threads, memory, progress) as run:
+            run.memory.require(
+                24 * k * len(vectors),
+                f"keeping {k:,} hits for {len(vectors):,} queries",
+                "Search fewer at a time",
+            )
+            values, ids = search(
+                self.faiss, vectors.held(run), k, len(self) < self.faiss.ntotal, run, nprobe
+            )
+        if self._names is None:
+            return values, ids
+        if ids.max(initial=-1) >= len(self._names):
+            raise InputError(
+                "this index has string ids, but plain faiss has added rows without one"
+            )
+        return values, np.where(ids < 0, np.array(-1, object), self._names[ids])
+
+    def add(
+        self,
+        data: Data,
+        ids: Any = None,
+        *,
+        key: str | None = None,
+        threads: int | None = None,
+        memory: int | str | None = None,
+        progress: bool = False,
+    ) -> Array:
+        """Add rows, with copies and within the cap as in the build. Returns their ids.
+
+        Without ids, rows are numbered on from the largest id that the index has ever had.
+        """
+        from vqkit.index.filling import add_rows
+
+        vectors = open_vectors(data, key, side_columns=side_columns(ids))
+        vectors.require_dim(self.dim, "the index")
+        if len(vectors) == 0:
+            return np.empty(0, np.int64)
+        first = self._current().next_id
+        numbers = np.arange(first, first + len(vectors))
+        if ids is None and self._names is not None:
+            raise InputError("this index has string ids, so new rows need theirs")
+        given = numbers if ids is None else checked_ids(row_values(vectors, ids, "ids"))
+        if ids is not None and (taken := self._numbers(given) >= 0).any():
+            raise InputError(f"the id {given[taken].tolist()[0]!r} is already in the index")
+        with Run(0, threads, memory, progress) as run:
+            entry = self._parts.core.code_size * (self._lists_file is None) + 4 * self.dim * (
+                self._parts.exact is not None
+            )
+            run.memory.require(
+                len(vectors) * (entry + 48) * (1 + self._settings.spill),
+                f"adding {len(vectors):,} rows",
+            )
+            parts = self._writable(len(vectors))
+            filled = add_rows(
+                parts,
+                self._settings,
+                vectors,
+                given if self._names is None else numbers,
+                Workers(run),
+            )
+        self._adopt(filled.parts)
+        self._settings = filled.settings
+        if self._names is None:
+            return given
+        self._names = np.concatenate(
+            [self._names, np.array(list(map(str, given.tolist())), object)]
+        )
+        return self._names[first:].copy()
+
+    def remove(self, ids: Any) -> int:
+        """Remove rows with their copies, and return how many. An unknown id is an error."""
+        from vqkit.index.filling import remove_rows
+
+        given = (
+            read_values(Path(ids))
+            if is_values_file(ids)
+            else as_values([ids] if np.isscalar(ids) else ids)
+        )
+        if given.size == 0:
+            return 0
+        given = checked_ids(given, unique=False)
+        numbers = self._numbers(given)
+        if (numbers < 0).any():
+            raise InputError(
+                f"the id {given[numbers < 0].tolist()[0]!r} isn't in the index, so nothing was removed"
+            )
+        numbers, rows = np.unique(numbers), len(self)
+        self._adopt(remove_rows(self._writable(0), numbers))
+        self._settings = replace(self._settings, rows=rows - len(numbers))
+        if self._names is not None:
+            self._names[numbers] = None
+        return len(numbers)
+
+    def _numbers(self, ids: Array) -> Array:
+        """faiss's number for each id, or -1 if it isn't in the index."""
+        if self._names is not None:
+            return numbers_of(self._names, ids)
+        if ids.dtype == object:
+            raise InputError(f"this index has integer ids, but {ids[0]!r} is a string")
+        return np.where(np.isin(ids, stored_ids(Parts.of(self.faiss))), ids, -1)
+
+    def _writable(self, more: int) -> Parts:
+        parts = Parts.of(self.faiss).thawed()
+        if self.factory is None and not parts.is_fillable:
+            raise InputError("vqkit didn't build this index and can't update it. Use index.faiss.")
+        if self._lists_file is not None and not self._lists_file.private:
+            size = 2 * (parts.core.ntotal + 2 * more) * (parts.core.code_size + 8)
+            self._lists_file = ListsFile.fresh(parts.core, self._lists_file.path.parent, size)
+        return parts
+
+    def _adopt(self, parts: Parts) -> None:
+        self.faiss = parts.frozen().assemble()
+        self._counted = self.faiss.ntotal
+
+    def save(self, path: PathLike) -> None:
+        """Write a file that plain `faiss.read_index` opens. String ids and on-disk lists lie beside it."""
+        self._lists_file = write_index(
+            path, Stored(self.faiss, self._current(), self._names, self._lists_file)
+        )
+
+    def __repr__(self) -> str:
+        return f"<Index {self.factory or type(self.faiss).__name__}, {len(self):,} rows, {self.distance}>"
+
+
+def load_index(path: PathLike) -> Index:
+    """Open an index that `Index.save`, or plain faiss, wrote."""
+    return Index(read_index(path))

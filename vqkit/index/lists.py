@@ -1,0 +1,170 @@
+"""Deciding which lists each row goes in: its nearest, perhaps a second, and never a full one."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from vqkit.arrays import Array, even_spans
+from vqkit.codebook.codec import Codec
+from vqkit.errors import InputError
+from vqkit.kernels.spill import list_gaps, scan_seconds
+from vqkit.nearest import nearest
+from vqkit.placing import Placer, plan_placing
+from vqkit.run import Run
+from vqkit.scoring.neighbors import Neighborhood, neighbor_lists
+from vqkit.scoring.scorer import CenterTable, Scorer
+from vqkit.scoring.tiles import Tiles
+from vqkit.vectors.base import ArrayVectors, Vectors
+from vqkit.vectors.views import Subset
+from vqkit.workers import BLOCK_BYTES, Workers
+
+_SECOND_CANDIDATES = 1024
+
+
+class Placement(NamedTuple):
+    firsts: Array
+    seconds: Array | None = None
+    """-1 for a row without a copy."""
+    losses: Array | None = None
+    """How poorly each row's second list serves it."""
+
+
+@dataclass(frozen=True)
+class _Seconds:
+    """What finding second lists needs, in a placer's working units."""
+
+    table: CenterTable
+    lists: Array
+    gaps: Array
+
+    @classmethod
+    def of(cls, scorer: Scorer, centers: Array) -> "_Seconds":
+        means = scorer.means_at(centers)
+        lists = neighbor_lists(
+            scorer, means, Neighborhood(min(_SECOND_CANDIDATES, max(64, (1 << 24) // len(means))))
+        ).lists
+        gaps = np.empty(lists.shape, np.float32)
+        scorer.run.map(
+            lambda part: list_gaps(means, lists[part], gaps[part]), even_spans(len(lists), 256)
+        )
+        return cls(scorer.table(means), lists, gaps)
+
+    def find(self, scorer: Scorer, labels: Array) -> tuple[Array, Array]:
+        tiles = Tiles.grouped(np.arange(len(labels), dtype=np.int32), labels, len(self.lists))
+        seconds, losses = np.empty(len(labels), np.int32), np.empty(len(labels), np.float32)
+
+        def scan(part: slice) -> None:
+            layout = tiles.ids, tiles.starts[part.start : part.stop + 1], tiles.groups[part]
+            scan_seconds(
+                scorer.values,
+                scorer.norms,
+                *layout,
+                *self.table,
+                self.lists,
+                self.gaps,
+                seconds,
+                losses,
+            )
+
+        scorer.run.map(
+            scan,
+            scorer.run.split(len(tiles.groups), len(labels) * scorer.cost(self.lists.shape[1]), 4),
+        )
+        return seconds, losses
+
+
+def _place_block(
+    codec: Codec, placer: Placer, seconds: _Seconds | None, block: Vectors, run: Run
+) -> Placement:
+    view = codec.label_view(block)
+    if seconds is None:
+        return Placement(placer.labels(view, run))
+    labels, scorer = placer.scored(view, run)
+    return Placement(labels, *seconds.find(scorer, labels))
+
+
+def place_rows(codec: Codec, vectors: Vectors, with_seconds: bool, workers: Workers) -> Placement:
+    """Every row's nearest list and, if asked, its best second one."""
+    centers, count = codec.label_centers, len(vectors)
+    placer, seconds = plan_placing(codec.label_view(vectors), centers, workers), None
+    if with_seconds and len(centers) > 1:
+        seconds = _Seconds.of(placer.scored(ArrayVectors(centers[:1]), workers.run)[1], centers)
+    kinds = (np.int32, np.int32, np.float32)[: 1 if seconds is None else 3]
+    columns, blocks = [np.empty(count, kind) for kind in kinds], placer.blocks(count)
+    found = workers.map_blocks(
+        partial(_place_block, codec, placer, seconds), vectors, blocks, "Placing"
+    )
+    for rows, part in zip(blocks, found, strict=True):
+        for column, values in zip(columns, part, strict=False):
+            column[rows] = values
+    return Placement(*columns)
+
+
+def _ranks_in_lists(lists: Array, priorities: Array) -> Array:
+    """Each row's place among those of its list, from the least priority value."""
+    order = np.lexsort((priorities, lists))
+    ranks = np.empty(len(lists), np.int64)
+    ranks[order] = np.arange(len(lists)) - np.searchsorted(lists[order], lists[order])
+    return ranks
+
+
+def require_room(count: int, room: int, cap: int, k: int) -> None:
+    if count > room:
+        raise InputError(
+            f"{k:,} lists of at most {cap:,} rows have room for {room:,} more, not for {count:,}."
+            " Raise max_list_size, or use more lists."
+        )
+
+
+def fit_into(lists: Array, room: Array, view: Vectors, centers: Array, run: Run) -> None:
+    """Move rows out of lists that lack room: those that lose least by taking an open one."""
+    while True:
+        excess = np.bincount(lists, minlength=len(room)) - room
+        if excess.max() <= 0:
+            return
+        # Lists that fill up stay closed, so this ends.
+        crowded, vacant = np.flatnonzero(excess[lists] > 0), np.flatnonzero(excess < 0)
+        targets, regrets = np.empty(len(crowded), np.int32), np.empty(len(crowded))
+        for part in even_spans(len(crowded), max(1, BLOCK_BYTES // (16 * view.dim))):
+            rows = Subset(view, crowded[part]).load(run)
+            found, distances = nearest(ArrayVectors(rows), centers[vacant], run)
+            gaps = rows - centers[lists[crowded[part]]]
+            targets[part] = vacant[found]
+            regrets[part] = distances - np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64)
+        leaving = np.flatnonzero(_ranks_in_lists(lists[crowded], regrets) < excess[lists[crowded]])
+        # A flood of like rows would fill one list a round, so a far overfull target passes them on.
+        flood = _ranks_in_lists(targets[leaving], regrets[leaving]) >= 4 * room.max()
+        free = np.maximum(-excess - np.bincount(targets[leaving[~flood]], minlength=len(room)), 0)
+        lists[crowded[leaving]] = targets[leaving]
+        if flood.any():
+            order = np.argsort(
+                np.square(centers - centers[targets[leaving[flood][0]]], dtype=np.float64).sum(
+                    axis=1
+                ),
+                kind="stable",
+            )
+            passed = crowded[leaving[flood & (targets[leaving] == targets[leaving[flood][0]])]]
+            lists[passed] = order[
+                np.searchsorted(np.cumsum(free[order]), np.arange(len(passed)), "right")
+            ]
+
+
+def choose_copies(
+    placement: Placement, most: int, below: float, room: Array | None
+) -> tuple[Array, float]:
+    """Second lists for the `most` rows that they serve best, with -1 for the others.
+
+    Only losses under `below` count, and `room` limits each list. Also returns the highest loss.
+    """
+    firsts, seconds, losses = placement
+    assert seconds is not None and losses is not None
+    useful = np.flatnonzero((losses <= below) & (seconds != firsts))
+    if room is not None:
+        useful = useful[_ranks_in_lists(seconds[useful], losses[useful]) < room[seconds[useful]]]
+    if len(useful) > most:
+        useful = useful[np.argpartition(losses[useful], most)[:most]]
+    chosen = np.full(len(firsts), -1, np.int32)
+    chosen[useful] = seconds[useful]
+    return chosen, float(min(losses[useful].max(initial=0), 1e30))

@@ -1,0 +1,57 @@
+"""True neighbors, and the share of them that a search finds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vqkit.arrays import Array, spans
+from vqkit.errors import InputError
+from vqkit.vectors.opening import Data, open_vectors
+
+_TIE = 2e-6
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Each query's nearest `at` ids, and after them any that tie with the last. -2 pads a line."""
+
+    ids: Array
+    at: int
+
+    @classmethod
+    def of(cls, ids: Array, costs: Array | None, at: int) -> "Truth":
+        """From ids in order, nearest first, and their distances if those are known."""
+        if costs is None:
+            return cls(ids[:, :at].astype(np.int64), at)
+        tied = np.abs(costs - costs[:, at - 1 : at]) <= _TIE * np.abs(costs[:, at - 1 : at])
+        tied[:, :at] = True
+        return cls(np.where(tied, ids.astype(np.int64), -2)[:, : tied.sum(axis=1).max()], at)
+
+    def share(self, hits: Array) -> float:
+        """The recall, given which entries of `ids` were hit."""
+        return float(np.minimum((hits & (self.ids >= 0)).sum(axis=1), self.at).mean() / self.at)
+
+    def recall(self, found: Array) -> float:
+        return self.share(in_lines(self.ids, found[:, : self.at]))
+
+
+def in_lines(values: Array, lines: Array) -> Array:
+    """Whether each value is in the same line of `lines`."""
+    blocks = spans(len(values), max(1, (1 << 22) // (values.shape[1] * lines.shape[1])))
+    return np.concatenate(
+        [(values[rows, :, None] == lines[rows, None]).any(axis=2) for rows in blocks]
+    )
+
+
+def read_truth(source: Data, queries: int, at: int) -> Truth:
+    """From a file of true neighbors. Ties count where the file has distances."""
+    table = open_vectors(source, role="groundtruth")
+    if table.dtype.kind not in "iu":
+        raise InputError(f"{table.name} holds {table.dtype} values, not the ids of true neighbors")
+    if len(table) != queries or table.dim < at:
+        raise InputError(
+            f"{table.name} has {table.dim} neighbors for {len(table):,} queries,"
+            f" but {at} are needed for {queries:,}"
+        )
+    costs = open_vectors(table.files(), "distances")[:] if table.has_distances else None
+    return Truth.of(table[:], costs, at)

@@ -1,0 +1,17 @@
+"""What vqkit knows about an index that faiss has no place for."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    factory: str | None = None
+    """None for an index that vqkit didn't write."""
+    distance: str = "l2"
+    rows: int = 0
+    """Not counting copies."""
+    next_id: int = 0
+    spill: float = 0.0
+    spill_loss: float | None = None
+    """The highest loss of a copy made by the build."""
+    max_list_size: int | None = None

@@ -1,0 +1,98 @@
+"""Putting codes into faiss's containers, and taking them out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from vqkit.arrays import Array, read_only
+from vqkit.codebook.parts import Parts, vector_view
+from vqkit.faiss_runtime import load_faiss
+from vqkit.run import Run
+
+
+def list_sizes(core: Any) -> Array:
+    return np.array([core.invlists.list_size(number) for number in range(core.nlist)], np.int64)
+
+
+def list_ids(core: Any) -> list[Array]:
+    """Each list's ids, as arrays that share faiss's memory."""
+    view, lists = load_faiss().rev_swig_ptr, core.invlists
+    return [
+        view(lists.get_ids(number), size) if size else np.empty(0, np.int64)
+        for number, size in enumerate(list_sizes(core).tolist())
+    ]
+
+
+def stored_ids(parts: Parts) -> Array:
+    """The id of every entry, copies included."""
+    if parts.ids is not None:
+        return parts.ids
+    return np.concatenate(list_ids(parts.core)) if parts.has_lists else np.arange(parts.core.ntotal)
+
+
+class ListWriter:
+    """Appends to inverted lists that were grown once to their final sizes."""
+
+    def __init__(self, core: Any, old_sizes: Array, grown: list[int]) -> None:
+        lists, self._code_size = core.invlists, core.code_size
+        self._code_ends, self._id_ends = np.zeros((2, core.nlist), np.intp)
+        self._code_ends[grown] = [int(lists.get_codes(number)) for number in grown]
+        self._id_ends[grown] = [int(lists.get_ids(number)) for number in grown]
+        self._code_ends += old_sizes * core.code_size
+        self._id_ends += old_sizes * 8
+
+    def append(self, codes: Array, ids: Array, lists: Array, run: Run) -> None:
+        from vqkit.kernels.scatter import scatter_rows  # searching never needs the compiler
+
+        assert codes.shape == (len(lists), self._code_size)
+        id_bytes = np.ascontiguousarray(ids, np.int64).view(np.uint8).reshape(-1, 8)
+        lists = read_only(np.ascontiguousarray(lists, np.int32))
+
+        def append_part(part: slice) -> None:
+            scatter_rows(read_only(codes), lists, part.start, part.stop, self._code_ends)
+            scatter_rows(read_only(id_bytes), lists, part.start, part.stop, self._id_ends)
+
+        run.map(append_part, run.split(len(self._code_ends), codes.size + 50 * len(lists)))
+
+
+@contextmanager
+def growing_lists(core: Any, added: Array, run: Run) -> Iterator[ListWriter]:
+    """Make room for `added[j]` more rows in list j. If the block fails, the lists shrink back."""
+    old_sizes, grown = list_sizes(core), np.flatnonzero(added).tolist()
+    lists = load_faiss().downcast_InvertedLists(core.invlists)
+
+    def resize(sizes: Array, numbers: list[int]) -> None:
+        for number in numbers:
+            lists.resize(number, int(sizes[number]))
+
+    try:
+        sizes, in_memory = old_sizes + added, not hasattr(lists, "filename")
+        parts = run.split(len(grown), int(added.sum()) * core.code_size * in_memory)
+        run.map(lambda part: resize(sizes, grown[part]), parts)
+        yield ListWriter(core, old_sizes, grown)
+    except BaseException:
+        resize(old_sizes, grown)
+        raise
+    core.ntotal += int(added.sum())
+
+
+@contextmanager
+def growing_codes(index: Any, count: int) -> Iterator[Array]:
+    """Room for more rows in an index without lists, as an array to fill."""
+    old = index.ntotal * index.code_size
+    index.codes.resize(old + count * index.code_size)
+    try:
+        yield vector_view(index.codes)[old:].reshape(count, index.code_size)
+    except BaseException:
+        index.codes.resize(old)
+        raise
+    index.ntotal += count
+
+
+def remove_numbers(index: Any, numbers: Array) -> int:
+    """Remove the entries with these ids, or at these places. Returns how many there were."""
+    return int(
+        index.remove_ids(load_faiss().IDSelectorBatch(np.ascontiguousarray(numbers, np.int64)))
+    )
