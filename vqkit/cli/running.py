@@ -7,7 +7,8 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import click
@@ -17,30 +18,33 @@ from vqkit.errors import InputError
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-class Commands(click.Group):
-    """Turns bad input into one plain message and the exit status 2."""
+@contextmanager
+def plain_faults() -> Iterator[None]:
+    """Turn bad input into one plain message and the exit status 2."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that partial files go
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
+        try:
+            yield
+        except InputError as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(2)
+        except MemoryError:
+            click.echo("error: out of memory. Pass --memory to work within a limit.", err=True)
+            sys.exit(2)
+        except KeyboardInterrupt:
+            click.echo("stopped", err=True)
+            sys.exit(130)
 
+
+class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that partial files go
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: click.echo(
-                f"warning: {message}", err=True
-            )
-            try:
-                return super().invoke(ctx)
-            except InputError as error:
-                click.echo(f"error: {error}", err=True)
-                sys.exit(2)
-            except MemoryError:
-                click.echo("error: out of memory. Pass --memory to work within a limit.", err=True)
-                sys.exit(2)
-            except KeyboardInterrupt:
-                click.echo("stopped", err=True)
-                sys.exit(130)
+        with plain_faults():
+            return super().invoke(ctx)
 
 
 def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:

@@ -1,0 +1,1 @@
+"""`python -m vqkit.bench`: vqkit beside its peers, and the source papers' experiments."""

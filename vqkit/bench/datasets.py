@@ -1,0 +1,87 @@
+"""Sets of rows with held-out queries and their true neighbors."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from vqkit.arrays import Array
+from vqkit.bench.download import cache_folder, download
+from vqkit.bench.synthetic import Topics
+from vqkit.errors import InputError
+from vqkit.faiss_runtime import load_faiss
+from vqkit.index.recall import Truth, read_truth
+from vqkit.run import Run
+from vqkit.space import unit_rows
+from vqkit.vectors.opening import open_vectors
+
+_SIFT1M = "https://ann-benchmarks.com/sift-128-euclidean.hdf5"
+_YFCC10M = "https://dl.fbaipublicfiles.com/billion-scale-ann-benchmarks/yfcc100M/base.10M.u8bin"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    base: Array
+    queries: Array
+    distance: str = "l2"
+    given_truth: Truth | None = None
+
+    @cached_property
+    def truth(self) -> Truth:
+        if self.given_truth is not None:
+            return self.given_truth
+        origin = self.base.mean(axis=0, dtype=np.float64).astype(np.float32)
+        costs, ids = load_faiss().knn(self.queries - origin, self.base - origin, min(20, len(self.base)))
+        return Truth.of(ids, costs, min(10, len(self.base)))
+
+    def __str__(self) -> str:
+        return f"{self.name}, {len(self.base):,} × {self.base.shape[1]}"
+
+
+def synthetic(count: int, dim: int, queries: int = 5000) -> Dataset:
+    topics = Topics(dim)
+    return Dataset("synthetic", topics.rows(count, 1), topics.rows(queries, 2))
+
+
+def locate(name: str) -> str:
+    """The path for a set's name, downloaded if need be. A path or a glob is itself."""
+    if Path(name).exists():
+        return name
+    if name == "sift1m":
+        return str(download(_SIFT1M, "sift-128-euclidean.hdf5"))
+    if name == "yfcc10m":
+        return str(download(_YFCC10M, "yfcc10m/base.10M.u8bin"))
+    if name.replace("-", "").isalnum():
+        for path in (cache_folder() / name, *cache_folder().glob(f"{name}-*.hdf5")):
+            if path.exists():
+                return str(path)
+        raise InputError(f"{name} is no file, and no set in {cache_folder()}. bench/make_datasets.py makes the real sets.")
+    return name
+
+
+def load_dataset(name: str, key: str | None = None, distance: str | None = None) -> Dataset:
+    """A set with its own queries if it has them, or else with some rows held out."""
+    path = locate(name)
+    vectors, truth = open_vectors(path, key), None
+    own_distance, distance = vectors.distance or "l2", distance or vectors.distance or "l2"
+    if distance not in ("l2", "cosine"):
+        raise InputError(f"peers are raced under l2 or cosine, not {distance}")
+    with Run() as run:
+        base, queries = vectors.load(run), None
+        with suppress(InputError):  # it isn't a benchmark set
+            table = read_truth(path, len(candidates := open_vectors(path, role="query")), 10) if key is None else None
+            if table is not None and candidates.shape != vectors.shape:
+                queries, truth = candidates.load(run), table
+    if queries is None:
+        if len(base) < 20:
+            raise InputError(f"{name} has {len(base)} rows, too few to hold any out")
+        order, held = np.random.default_rng(0).permutation(len(base)), min(5000, len(base) // 10)
+        queries, base = base[order[:held]], base[np.sort(order[held:])]
+    if distance != own_distance and not np.allclose(np.vecdot(base, base), 1, atol=1e-3):
+        truth = None  # the file's neighbors are those under another distance
+    if distance == "cosine":
+        base, queries = unit_rows(base), unit_rows(queries)
+    return Dataset(Path(name).name, base, queries, distance, truth)

@@ -1,0 +1,1 @@
+"""One benchmark suite a file. Each has `run(settings, report)`."""
