@@ -65,6 +65,9 @@ class Fit:
 def checked_k(job: Job, k: int | None) -> int | None:
     """k, or that of `init`. None means that the seeder will choose."""
     given = job.given_centers
+    if getattr(job.refiner, "seeds_parts", False) and (k is None or given is not None):
+        name = installed().name_of(job.refiner)
+        raise InputError(f"{name} seeds one part at a time, so it needs k and doesn't go with init")
     if k is None and given is None:
         if not isinstance(job.seeder, ChoosesK):
             name = installed().name_of(job.seeder)

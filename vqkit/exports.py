@@ -31,7 +31,8 @@ def export(book: Codebook, path: PathLike, key: str | None = None) -> str:
         return f"a trained, empty {book.factory} index"
     if suffix not in _CENTER_WRITERS:
         raise InputError(
-            f"can't export to {path}: its name must end in .faiss, .index, .lance, {', '.join(_CENTER_WRITERS)}"
+            f"can't export to {path}: its name must end in .faiss, .index,"
+            f" .lance, {', '.join(_CENTER_WRITERS)}"
         )
     centers = book.require_centers()
     with replacing(path) as temporary, temporary.open("wb") as file:
@@ -73,7 +74,8 @@ def _index_lance(book: Codebook, path: Path, key: str | None) -> str:
     lance = optional_module("lance", "lance")
     if not path.is_dir():
         raise InputError(
-            f"{path} doesn't exist. Lance indexes rows that it holds: write them with lance.write_dataset."
+            f"{path} doesn't exist. Lance indexes rows that it holds: write"
+            " them with lance.write_dataset."
         )
     with reading(path, "a Lance dataset", ValueError):
         dataset = lance.dataset(path)
@@ -81,7 +83,8 @@ def _index_lance(book: Codebook, path: Path, key: str | None) -> str:
     column = Request(key).choose(path, "column", types)
     if types[column].list_size != book.dim:
         raise InputError(
-            f"the column {column!r} of {path} has {types[column].list_size} values, but the codebook has {book.dim}"
+            f"the column {column!r} of {path} has {types[column].list_size} values,"
+            f" but the codebook has {book.dim}"
         )
     dtype = np.dtype(types[column].value_type.to_pandas_dtype())
     try:

@@ -1,6 +1,7 @@
 """Loading faiss when it is first needed, with a fast BLAS kernel and without its own threads."""
 
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -17,8 +18,7 @@ BLAS_VALUES = 128_000
 
 def best_blas_kernel() -> str | None:
     """OpenBLAS's name for the fastest x86 kernel that this processor runs."""
-    from numpy._core._multiarray_umath import __cpu_features__ as features
-
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     if features.get("AVX512_SKX"):
         return "SkylakeX"
     return "Haswell" if features.get("AVX2") and features.get("FMA3") else None
@@ -67,11 +67,12 @@ def linear_transform(matrix: Array) -> Any:
 def times_transposed(rows: Array, matrix: Array) -> Array:
     """`rows @ matrix.T` in float32. Unlike NumPy's, it starts no threads beside ours."""
     with serial_faiss():
-        return linear_transform(matrix).apply(np.ascontiguousarray(rows, np.float32))  # type: ignore[no-any-return]
+        return np.asarray(linear_transform(matrix).apply(np.ascontiguousarray(rows, np.float32)))
 
 
 def query_blocks(count: int, dim: int, least: int) -> list[slice]:
-    """Even blocks of queries that are large enough for BLAS or, with too few, small enough to share."""
+    """Even blocks of queries that are large enough for BLAS or, with too few, small enough
+    to share."""
     size = max(least, -(-BLAS_VALUES // dim))
     blocks = (
         count // size

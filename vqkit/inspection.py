@@ -39,7 +39,10 @@ class Inspection:
     @property
     def verdict(self) -> str:
         if self.drifted:
-            return f"These rows have drifted: {', and '.join(self.reasons)}. Train again, with --init to keep the numbering."
+            return (
+                f"These rows have drifted: {', and '.join(self.reasons)}. Train again,"
+                " with --init to keep the numbering."
+            )
         if self.error_ratio is None:
             return "This codebook learned nothing that rows could drift from."
         return "These rows are like the training rows."
@@ -56,7 +59,7 @@ def _list_shift(sizes: Array, trained: Array, rng: np.random.Generator) -> float
         variation(rng.multinomial(sizes.sum(), shares), rng.multinomial(trained.sum(), shares))
         for _ in range(20)
     ]
-    return max(0.0, variation(sizes, trained) - max(chance))
+    return float(np.sqrt(max(0.0, variation(sizes, trained) ** 2 - (1.2 * max(chance)) ** 2)))
 
 
 def inspect(book: Codebook, data: Data, **options: Any) -> Inspection:

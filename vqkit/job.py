@@ -58,11 +58,6 @@ class GivenCenters:
     centers: Array
 
     def seed(self, rows: Rows, k: int, run: Run) -> Partition:
-        if k != len(self.centers):
-            raise InputError(
-                f"init= gives all {len(self.centers):,} centers at once, so it doesn't go with a"
-                f" refiner that seeds {k} at a time, such as bisecting"
-            )
         return Partition(self.centers, established=True)
 
 

@@ -1,5 +1,7 @@
 """Exact nearest-center search, by faiss."""
 
+import math
+
 import numpy as np
 
 from vqkit.arrays import Array, spans
@@ -22,7 +24,7 @@ class ExactSearch:
         shifted = centers - self._origin
         reach = float(np.abs(shifted).max() or np.abs(self._origin).max() or 1)
         # A power of two changes no digit, and keeps squares within float32's range.
-        self._scale = 1.0 if 1e-9 < reach < 1e9 else 2.0 ** min(-np.round(np.log2(reach)), 126)
+        self._scale = 1.0 if 1e-9 < reach < 1e9 else 2.0 ** min(-round(math.log2(reach)), 126)
         self._shifted = shifted * np.float32(self._scale)
         self._norms = np.vecdot(self._shifted, self._shifted)
 

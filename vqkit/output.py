@@ -67,4 +67,5 @@ def collect(
         np.lib.format.write_array_header_1_0(file, header)
         for block in blocks:
             file.write(np.ascontiguousarray(block, dtype).data)
-    return np.load(Path(out).expanduser(), mmap_mode="r")  # type: ignore[no-any-return]
+    mapped: Array = np.load(Path(out).expanduser(), mmap_mode="r")
+    return mapped

@@ -82,7 +82,7 @@ def plan_placing(vectors: Vectors, centers: Array, workers: Workers) -> Placer:
         """The audited rows for which faiss found a clearly nearer center."""
         wrong = np.flatnonzero(labels != truth)
         gaps = np.subtract(sample[wrong], centers[labels[wrong]], dtype=np.float64)
-        return wrong[np.vecdot(gaps, gaps) > (1 + _TIE) * distances[wrong]]
+        return np.asarray(wrong[np.vecdot(gaps, gaps) > (1 + _TIE) * distances[wrong]])
 
     for coded in (True, False) if precision.is_worth_coding(count, dim) else (False,):
         limit = None

@@ -132,7 +132,7 @@ def plot_clusters(result: Clustering, vectors: Vectors, path: PathLike) -> None:
 def plot_inspection(book: Codebook, found: Inspection | None, path: PathLike) -> None:
     """List sizes and errors, of the training rows and of new ones."""
     old = book.statistics
-    sizes = {"training rows": old.sizes, "these rows": found and found.sizes}
+    sizes = {"training rows": old.sizes, "these rows": None if found is None else found.sizes}
     errors = {
         "training": old.distortion,
         "expected": old.expected_distortion,

@@ -38,7 +38,8 @@ class Clustering:
             values = as_values(truth)
             if values.shape != self.labels.shape:
                 raise InputError(
-                    f"there are {len(self.labels):,} rows, but the truth has the shape {values.shape}"
+                    f"there are {len(self.labels):,} rows, but the truth has"
+                    f" the shape {values.shape}"
                 )
             classes = np.unique(
                 values.astype(str) if values.dtype == object else values, return_inverse=True
@@ -46,4 +47,7 @@ class Clustering:
         return checked_score(score, score.score(self, classes))
 
     def __repr__(self) -> str:
-        return f"<Clustering of {len(self.labels):,} rows, k = {len(self.centers):,}, distortion {self.distortion:.6g}>"
+        return (
+            f"<Clustering of {len(self.labels):,} rows, k = {len(self.centers):,},"
+            f" distortion {self.distortion:.6g}>"
+        )

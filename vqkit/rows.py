@@ -22,7 +22,7 @@ def _split_across(vectors: Vectors, mean: Array, run: Run) -> Array:
     """Which rows lie on the same side of their mean as the farthest one."""
     blocks = row_blocks(*vectors.shape)
     radii = np.concatenate(run.map(lambda rows: lengths(vectors.read(rows) - mean), blocks))
-    direction = vectors.read(radii.argmax(keepdims=True))[0] - mean
+    direction = vectors.read(np.array([radii.argmax()]))[0] - mean
     sides = run.map(lambda rows: np.vecdot(vectors.read(rows) - mean, direction) > 0, blocks)
     return np.concatenate(sides)
 
@@ -76,7 +76,7 @@ class Rows:
 
     def sums(self, labels: Array, k: int) -> Sums:
         """Each cluster's exact mean, weight and squared error."""
-        labels = np.require(labels, np.int32, "CW")
+        labels = np.require(labels, np.int32, ["C", "W"])
         if labels.shape != (len(self),) or labels.min() < 0 or labels.max() >= k:
             raise InputError(f"there must be {len(self):,} labels, each from 0 to {k - 1}")
         return sum_rows(self.vectors, labels, k, self.weights, self._run)
@@ -92,7 +92,7 @@ class Rows:
             return labels
         labels, sums = labels.astype(np.int32), self.sums(labels, k)
         members = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
-        queue = [(-sums.errors[j], j, sums.means[j]) for j in np.flatnonzero(sums.errors > 0)]
+        queue = [(-sums.errors[j], int(j), sums.means[j]) for j in np.flatnonzero(sums.errors > 0)]
         heapq.heapify(queue)
         empty = np.flatnonzero(sizes == 0).tolist()[::-1]
         while empty and queue:
@@ -134,7 +134,7 @@ class Rows:
             sample = precision.sample_rows(self.vectors, self._run)
             frame = precision.eight_bit_frame(sample, self.unit_centers)
             scorer = precision.coded_scorer(self.vectors, self._weights, frame, self._run)
-            error = np.average(scorer.errors.astype(np.float64), weights=self.weights)
+            error = float(np.average(scorer.errors.astype(np.float64), weights=self.weights))
             self._codes = scorer, error + precision.center_error(sample, frame)
         scorer, error = self._codes
         return scorer if error <= precision.tolerated_error(scorer, k) else None

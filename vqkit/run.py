@@ -1,4 +1,5 @@
-"""What one job carries with it: its random generator, its threads, its memory limit and its progress bars."""
+"""What one job carries with it: its random generator, its threads, its memory limit and its
+progress bars."""
 
 import copy
 import os

@@ -8,20 +8,15 @@ import vqkit
 from vqkit.arrays import Array
 from vqkit.errors import optional_module
 
-optional_module("sklearn", "sklearn")
-
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    ClusterMixin,
-    TransformerMixin,
+_base, _metrics, _validation = (
+    optional_module(f"sklearn.{name}", "sklearn")
+    for name in ("base", "metrics", "utils.validation")
 )
-from sklearn.metrics import euclidean_distances  # noqa: E402
-from sklearn.utils import check_random_state  # noqa: E402
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data  # noqa: E402
+_MERGED_UP_TO = 1000  # rows
+_BASES = ("ClassNamePrefixFeaturesOutMixin", "TransformerMixin", "ClusterMixin", "BaseEstimator")
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
+class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
     """k-means by `vqkit.cluster`, with the attributes and methods of scikit-learn's.
 
     `labels_` are exactly the nearest centers, as `predict` gives them. `codebook_` is the Codebook.
@@ -49,10 +44,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _rows(self, X: Any, reset: bool = False) -> Array:
         if not reset:
-            check_is_fitted(self)
+            _validation.check_is_fitted(self)
         least = self.n_clusters if reset and isinstance(self.n_clusters, int) else 1
         return np.asarray(
-            validate_data(
+            _validation.validate_data(
                 self, X, dtype=[np.float64, np.float32], reset=reset, ensure_min_samples=least
             )
         )
@@ -63,10 +58,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         rows = self._rows(X, reset=True)
-        weights = None if sample_weight is None else _check_sample_weight(sample_weight, rows)
+        weights = (
+            None if sample_weight is None else _validation._check_sample_weight(sample_weight, rows)
+        )
         if weights is not None and not weights.any():
             raise ValueError("Sample weights must contain at least one non-zero number.")
-        seed = int(check_random_state(self.random_state).randint(2**31))
+        seed = int(_validation.check_random_state(self.random_state).randint(2**31))
         options = {"init": self.init, "sample": self.sample, "seed": seed, "threads": self._threads}
         distinct, counts = _merged(rows, weights) if len(rows) <= _MERGED_UP_TO else (rows, weights)
         if len(distinct) < self.n_clusters:
@@ -106,22 +103,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.codebook_.require_centers(),
         )
         return np.asarray(
-            euclidean_distances(points.astype(np.float64), centers.astype(np.float64)), rows.dtype
+            _metrics.euclidean_distances(points.astype(np.float64), centers.astype(np.float64)),
+            rows.dtype,
         )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The squared error, negated."""
         rows = self._rows(X)
-        weights = None if sample_weight is None else _check_sample_weight(sample_weight, rows)
+        weights = (
+            None if sample_weight is None else _validation._check_sample_weight(sample_weight, rows)
+        )
         return -self._error(rows, self.codebook_.assign(rows, threads=self._threads), weights)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-_MERGED_UP_TO = 1000
 
 
 def _merged(rows: Array, weights: Array | None) -> tuple[Array, Array]:

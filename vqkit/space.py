@@ -80,7 +80,10 @@ class Space:
         return unit_rows(rows) if self.normalize else rows
 
     def restore(self, points: Array) -> Array:
-        """Points of this space in the data's units. What the map dropped, such as length, stays lost."""
+        """Points of this space in the data's units.
+
+        What the map dropped, such as length, stays lost.
+        """
         if self.matrix is not None:
             points = times_transposed(points, np.linalg.pinv(self.matrix))
         if self.scale is not None:

@@ -36,7 +36,10 @@ class Sums(NamedTuple):
         self.masses[:] = total
 
     def centers(self, unit: bool, idle: Array | None = None) -> Array:
-        """Float32 centers. A cluster without weight keeps its `idle` one, or copies the largest's."""
+        """Float32 centers.
+
+        A cluster without weight keeps its `idle` one, or copies the largest's.
+        """
         centers = self.means.astype(np.float32)
         empty = self.masses == 0
         centers[empty] = centers[self.masses.argmax()] if idle is None else idle[empty]

@@ -1,4 +1,5 @@
-"""Contract checks for plugin authors. Call one from a pytest test; it raises if the plugin is at fault.
+"""Contract checks for plugin authors. Call one from a pytest test; it raises if the plugin
+is at fault.
 
 def test_my_seeder():
     vqkit.testing.check_seeder("my-seeder")

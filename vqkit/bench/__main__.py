@@ -28,19 +28,34 @@ SUITES = {
     epilog="\b\nSuites:\n" + "\n".join(f"  {name:14}{text}" for name, text in SUITES.items()),
 )
 @click.argument("suite", required=False, type=click.Choice(list(SUITES)), metavar="[SUITE]")
-@click.option("--data", multiple=True, help="A file, a folder or a name: sift1m, yfcc10m, or a set that bench/make_datasets.py made.")
+@click.option(
+    "--data",
+    multiple=True,
+    help="A file, a folder or a name: sift1m, yfcc10m, or a set that bench/make_datasets.py made.",
+)
 @click.option("--key", help="The dataset, array or columns to read, where a file has several.")
 @click.option("-k", type=click.IntRange(1), help="The number of centers.")
 @click.option("--distance", help="By default the file's, else l2.")
 @click.option("--seeder", "seeders", multiple=True, help="A seeder to compare. Repeat it.")
 @click.option("--refiner", "refiners", multiple=True, help="A refiner to compare. Repeat it.")
 @click.option("--plugin", "plugins", multiple=True, type=Path, help="A Python file of plugins.")
-@click.option("--seeds", type=click.IntRange(1), help="Runs of each method: 10, or as in the paper.")
+@click.option(
+    "--seeds", type=click.IntRange(1), help="Runs of each method: 10, or as in the paper."
+)
 @click.option("--only", multiple=True, help="Run only the parts or peers whose name has this text.")
-@click.option("--threads", type=click.IntRange(1), help="For every contestant. By default, all cores.")
+@click.option(
+    "--threads", type=click.IntRange(1), help="For every contestant. By default, all cores."
+)
 @click.option("--memory", help="The limit for the suite scale: 4GB by default.")
 @click.option("--quick", is_flag=True, help="A small version, to check that the suite runs.")
-@click.option("-o", "--out", type=Path, default=Path("vqkit-bench"), show_default=True, help="The folder for JSON and plots.")
+@click.option(
+    "-o",
+    "--out",
+    type=Path,
+    default=Path("vqkit-bench"),
+    show_default=True,
+    help="The folder for JSON and plots.",
+)
 @json_option
 def main(suite: str | None, out: Path, as_json: bool, **options: Any) -> None:
     """Measure vqkit. With no arguments, it races faiss on a built-in synthetic set."""
@@ -51,7 +66,9 @@ def main(suite: str | None, out: Path, as_json: bool, **options: Any) -> None:
     from vqkit.bench.settings import Settings
 
     settings = Settings(**options)
-    suite = suite or ("compare" if settings.seeders or settings.refiners or settings.plugins else "race")
+    suite = suite or (
+        "compare" if settings.seeders or settings.refiners or settings.plugins else "race"
+    )
     module = {"global": "global_kmeans"}.get(suite, suite.replace("-", "_"))
     with plain_faults(), settings.applied():
         report = Report(suite, out, settings.thread_count, as_json)

@@ -34,7 +34,9 @@ class Dataset:
         if self.given_truth is not None:
             return self.given_truth
         origin = self.base.mean(axis=0, dtype=np.float64).astype(np.float32)
-        costs, ids = load_faiss().knn(self.queries - origin, self.base - origin, min(20, len(self.base)))
+        costs, ids = load_faiss().knn(
+            self.queries - origin, self.base - origin, min(20, len(self.base))
+        )
         return Truth.of(ids, costs, min(10, len(self.base)))
 
     def __str__(self) -> str:
@@ -58,7 +60,10 @@ def locate(name: str) -> str:
         for path in (cache_folder() / name, *cache_folder().glob(f"{name}-*.hdf5")):
             if path.exists():
                 return str(path)
-        raise InputError(f"{name} is no file, and no set in {cache_folder()}. bench/make_datasets.py makes the real sets.")
+        raise InputError(
+            f"{name} is no file, and no set in {cache_folder()}."
+            " bench/make_datasets.py makes the real sets."
+        )
     return name
 
 
@@ -72,7 +77,11 @@ def load_dataset(name: str, key: str | None = None, distance: str | None = None)
     with Run() as run:
         base, queries = vectors.load(run), None
         with suppress(InputError):  # it isn't a benchmark set
-            table = read_truth(path, len(candidates := open_vectors(path, role="query")), 10) if key is None else None
+            table = (
+                read_truth(path, len(candidates := open_vectors(path, role="query")), 10)
+                if key is None
+                else None
+            )
             if table is not None and candidates.shape != vectors.shape:
                 queries, truth = candidates.load(run), table
     if queries is None:

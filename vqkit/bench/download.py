@@ -33,7 +33,9 @@ def download(url: str, name: str) -> Path:
         _fetch(url, partial)
         partial.replace(path)
     except (OSError, http.client.HTTPException) as error:
-        raise InputError(f"can't download {url}: {error}. Run again to go on, or put the file at {path}.") from error
+        raise InputError(
+            f"can't download {url}: {error}. Run again to go on, or put the file at {path}."
+        ) from error
     return path
 
 
@@ -41,10 +43,16 @@ def _fetch(url: str, partial: Path) -> None:
     have = partial.stat().st_size if partial.exists() else 0
     # One byte is asked for again, since a server refuses a range that starts at the end.
     headers = {"User-Agent": "vqkit", **({"Range": f"bytes={have - 1}-"} if have else {})}
-    with urllib.request.urlopen(urllib.request.Request(url, headers=headers), timeout=60) as response:
+    with urllib.request.urlopen(
+        urllib.request.Request(url, headers=headers), timeout=60
+    ) as response:
         start = have - 1 if response.status == 206 else 0
         left = int(response.headers.get("Content-Length", 0))
-        with Run(progress=True) as run, run.progress(partial.name[1:-8], -(-left // _CHUNK)) as advance, partial.open("ab") as file:
+        with (
+            Run(progress=True) as run,
+            run.progress(partial.name[1:-8], -(-left // _CHUNK)) as advance,
+            partial.open("ab") as file,
+        ):
             file.truncate(start)
             while chunk := response.read(_CHUNK):
                 file.write(chunk)

@@ -21,7 +21,12 @@ _CLUTO = "https://raw.githubusercontent.com/ntyaan/some-datasets/d49394e94af36de
 
 def find(settings: Settings, file_name: str) -> Path | None:
     """A file within the folders given with --data."""
-    found = (path for folder in settings.data if Path(folder).is_dir() for path in Path(folder).rglob(file_name))
+    found = (
+        path
+        for folder in settings.data
+        if Path(folder).is_dir()
+        for path in Path(folder).rglob(file_name)
+    )
     return next(found, None)
 
 
@@ -37,12 +42,18 @@ def load_table(settings: Settings, name: str) -> tuple[Array, Array]:
     if settings.data:
         raise InputError(f"there is no {name}.csv in {', '.join(settings.data)}")
     if name in ("iris", "wine"):  # scikit-learn's Iris is free of the UCI file's two faulty rows
-        rows, classes = getattr(optional_module("sklearn.datasets", "sklearn"), f"load_{name}")(return_X_y=True)
+        rows, classes = getattr(optional_module("sklearn.datasets", "sklearn"), f"load_{name}")(
+            return_X_y=True
+        )
     elif name == "mfeat_pixel":
         rows = _uci("mfeat/mfeat-pix")
         classes = np.arange(len(rows)) * 10 // len(rows)
     else:
-        parts = ["statlog/segment/segment.dat"] if name == "segmentation" else ["pendigits/pendigits.tra", "pendigits/pendigits.tes"]
+        parts = (
+            ["statlog/segment/segment.dat"]
+            if name == "segmentation"
+            else ["pendigits/pendigits.tra", "pendigits/pendigits.tes"]
+        )
         table = np.vstack([_uci(part, None if name == "segmentation" else ",") for part in parts])
         rows, classes = table[:, :-1], table[:, -1]
     return rows.astype(np.float32), classes.astype(np.int64)
@@ -52,11 +63,16 @@ def _term_counts(settings: Settings, name: str) -> tuple[Array, Array]:
     if path := find(settings, f"{name}.npz"):
         with np.load(path) as sparse:
             counts = np.zeros(sparse["shape"], np.float32)
-            counts[np.repeat(np.arange(len(counts)), np.diff(sparse["indptr"])), sparse["indices"]] = sparse["data"]
+            counts[
+                np.repeat(np.arange(len(counts)), np.diff(sparse["indptr"])), sparse["indices"]
+            ] = sparse["data"]
             return counts, sparse["labels"]
     if settings.data:
         raise InputError(f"there is no {name}.npz in {', '.join(settings.data)}")
-    matrix, members = (download(f"{_CLUTO}{name}/{file}", f"cluto/{file}") for file in (f"sparse_{name}.txt", f"{name}_correct.txt"))
+    matrix, members = (
+        download(f"{_CLUTO}{name}/{file}", f"cluto/{file}")
+        for file in (f"sparse_{name}.txt", f"{name}_correct.txt")
+    )
     shape, *lines = matrix.read_text().splitlines()
     counts = np.zeros(tuple(map(int, shape.split())), np.float32)
     for row, line in zip(counts, lines, strict=False):
@@ -72,7 +88,10 @@ def load_documents(settings: Settings, name: str) -> tuple[Array, Array]:
     every distance and is much narrower.
     """
     counts, classes = _term_counts(settings, name)
-    rows = unit_rows(counts * np.log(len(counts) / np.maximum(np.count_nonzero(counts, axis=0), 1), dtype=np.float32))
+    rows = unit_rows(
+        counts
+        * np.log(len(counts) / np.maximum(np.count_nonzero(counts, axis=0), 1), dtype=np.float32)
+    )
     if len(rows) < rows.shape[1]:
         variances, axes = np.linalg.eigh((rows @ rows.T).astype(np.float64))
         rows = np.ascontiguousarray(axes * np.sqrt(variances.clip(0)), np.float32)

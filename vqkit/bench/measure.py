@@ -19,8 +19,13 @@ from vqkit.vectors.base import ArrayVectors
 Value = TypeVar("Value")
 
 
-def timed(work: Callable[[], Value], runs: int = 5, patience: float = 5.0, rest: float = 0.15) -> tuple[float, Value]:
-    """The median seconds of up to so many runs, and the result. It stops once `patience` is spent."""
+def timed(
+    work: Callable[[], Value], runs: int = 5, patience: float = 5.0, rest: float = 0.15
+) -> tuple[float, Value]:
+    """The median seconds of up to so many runs, and the result.
+
+    It stops once `patience` is spent.
+    """
     times: list[float] = []
     time.sleep(rest)  # BLAS threads keep spinning for a while after another contestant
     while len(times) < runs and sum(times) < patience:
@@ -44,7 +49,14 @@ def held_out_distortion(queries: Array, centers: Array) -> float:
     return float(exact_labels(queries, centers)[1].mean())
 
 
-def rows_read(centers: Array, lists: Array, queries: Array, truth: Truth, recall: float, inner_product: bool = False) -> float:
+def rows_read(
+    centers: Array,
+    lists: Array,
+    queries: Array,
+    truth: Truth,
+    recall: float,
+    inner_product: bool = False,
+) -> float:
     """The mean rows in the probed lists when recall reaches this, between two values of nprobe.
 
     `lists` has a column for each copy of a row, with -1 for none.
@@ -84,7 +96,9 @@ sys.exit(done.returncode)
 def run_python(arguments: Sequence[object], **environment: str) -> tuple[float, int, str]:
     """A whole Python process's seconds, peak resident bytes and output."""
     command = [sys.executable, "-c", _LAUNCHER, sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | environment, check=False
+    )
     if done.returncode:
         raise RuntimeError(f"{' '.join(command[4:])} failed: {done.stderr}")
     figures, _, output = done.stdout.partition("\n")

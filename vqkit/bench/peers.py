@@ -27,34 +27,53 @@ class Attempt:
     centers: Array
 
 
-def faiss_kmeans(rows: Array, k: int, passes: int = 25, spherical: bool = False, seed: int = 1234) -> Array:
-    model = load_faiss().Kmeans(rows.shape[1], k, niter=passes, spherical=spherical, seed=seed, min_points_per_centroid=1)
+def faiss_kmeans(
+    rows: Array, k: int, passes: int = 25, spherical: bool = False, seed: int = 1234
+) -> Array:
+    model = load_faiss().Kmeans(
+        rows.shape[1], k, niter=passes, spherical=spherical, seed=seed, min_points_per_centroid=1
+    )
     model.train(rows)
     return np.asarray(model.centroids)
 
 
 def e_means(rows: Array, k: int, epochs: float, spherical: bool = False) -> Array:
     module = importlib.import_module("faiss.contrib.e_means")
-    model = module.NumpyEmeans(rows.shape[1], k, nepochs=epochs, spherical=spherical, max_points_per_centroid=256)
+    model = module.NumpyEmeans(
+        rows.shape[1], k, nepochs=epochs, spherical=spherical, max_points_per_centroid=256
+    )
     return np.asarray(model.train(rows)[0])
 
 
 def _super_kmeans(rows: Array, k: int, threads: int, **options: Any) -> Array:
-    model = importlib.import_module("superkmeans").SuperKMeans(k, rows.shape[1], sampling_fraction=1.0, n_threads=threads, **options)
+    model = importlib.import_module("superkmeans").SuperKMeans(
+        k, rows.shape[1], sampling_fraction=1.0, n_threads=threads, **options
+    )
     return np.asarray(model.train(rows))
 
 
 def _rabitq(rows: Array, k: int, threads: int, passes: int) -> Array:
     model = importlib.import_module("rabitqlib").RaBitQKMeans(
-        rows.shape[1], k, niter=passes, num_threads=threads, min_points_per_centroid=1, max_points_per_centroid=256
+        rows.shape[1],
+        k,
+        niter=passes,
+        num_threads=threads,
+        min_points_per_centroid=1,
+        max_points_per_centroid=256,
     )
     model.train(rows)
     return np.asarray(model.centroids)
 
 
 def _scikit_learn(rows: Array, k: int, passes: int) -> Array:
-    sample = rows if len(rows) <= 256 * k else rows[np.random.default_rng(0).choice(len(rows), 256 * k, replace=False)]
-    model = importlib.import_module("sklearn.cluster").KMeans(k, init="random", n_init=1, max_iter=passes, random_state=0)
+    sample = (
+        rows
+        if len(rows) <= 256 * k
+        else rows[np.random.default_rng(0).choice(len(rows), 256 * k, replace=False)]
+    )
+    model = importlib.import_module("sklearn.cluster").KMeans(
+        k, init="random", n_init=1, max_iter=passes, random_state=0
+    )
     return np.asarray(model.fit(sample).cluster_centers_)
 
 
@@ -68,23 +87,36 @@ def ladders(dim: int, k: int, threads: int, spherical: bool) -> dict[str, list[t
     """The installed peers that take this shape, the likeliest winner first."""
     found: dict[str, list[tuple[str, Train]]] = {}
     if is_installed("faiss.contrib.e_means"):
-        found["e-means"] = [(f"{e:g} epochs", partial(e_means, epochs=e, spherical=spherical)) for e in (1, 1.5, 2, 2.5, 3, 4, 5, 8)]
+        found["e-means"] = [
+            (f"{e:g} epochs", partial(e_means, epochs=e, spherical=spherical))
+            for e in (1, 1.5, 2, 2.5, 3, 4, 5, 8)
+        ]
     if is_installed("superkmeans") and dim >= 64 and k >= 128:
         for quantizer in ("sq8", "f32"):
             train = partial(_super_kmeans, threads=threads, quantizer=quantizer, angular=spherical)
             found[f"superkmeans {quantizer}"] = [
-                (f"hierarchy, {p} passes", partial(train, hierarchical=True, iters_refinement=p)) for p in (1, 3, 6, 12, 25)
+                (f"hierarchy, {p} passes", partial(train, hierarchical=True, iters_refinement=p))
+                for p in (1, 3, 6, 12, 25)
             ]
     if is_installed("rabitqlib") and dim >= 64:
-        found["rabitqlib"] = [(f"{p} passes", partial(_rabitq, threads=threads, passes=p)) for p in (2, 5, 10, 25)]
+        found["rabitqlib"] = [
+            (f"{p} passes", partial(_rabitq, threads=threads, passes=p)) for p in (2, 5, 10, 25)
+        ]
     if is_installed("sklearn"):
-        found["scikit-learn"] = [(f"{p} passes", partial(_scikit_learn, passes=p)) for p in (1, 5, 12, 25, 50)]
+        found["scikit-learn"] = [
+            (f"{p} passes", partial(_scikit_learn, passes=p)) for p in (1, 5, 12, 25, 50)
+        ]
     return found
 
 
 def climb(
-    rows: Array, k: int, peers: dict[str, list[tuple[str, Train]]], judge: Callable[[Array], float], bar: Attempt,
-    spherical: bool = False, patience: float = 3.0,
+    rows: Array,
+    k: int,
+    peers: dict[str, list[tuple[str, Train]]],
+    judge: Callable[[Array], float],
+    bar: Attempt,
+    spherical: bool = False,
+    patience: float = 3.0,
 ) -> Iterator[Attempt]:
     """Try each peer's settings until one is as good as `bar`, or is slower than the best so far."""
     best = bar.seconds

@@ -9,7 +9,10 @@ from vqkit.errors import optional_module
 def lloyd(rows: Array, centers: Array) -> tuple[Array, Array]:
     labels = np.full(len(rows), -1)
     while True:
-        previous, labels = labels, (np.vecdot(centers, centers) - 2 * rows @ centers.T).argmin(axis=1)
+        previous, labels = (
+            labels,
+            (np.vecdot(centers, centers) - 2 * rows @ centers.T).argmin(axis=1),
+        )
         if np.array_equal(previous, labels):
             return centers, labels
         members = labels == np.arange(len(centers))[:, None]
@@ -24,7 +27,11 @@ def fast_global(rows: Array, k: int) -> Array:
     between *= -2
     between += norms
     between += norms[:, None]
-    centers, labels, saved = np.zeros((1, rows.shape[1])), np.zeros(len(rows), int), np.empty_like(between)
+    centers, labels, saved = (
+        np.zeros((1, rows.shape[1])),
+        np.zeros(len(rows), int),
+        np.empty_like(between),
+    )
     for _ in range(k - 1):
         np.subtract(np.square(rows - centers[labels]).sum(axis=1), between, out=saved)
         best = np.maximum(saved, 0, out=saved).sum(axis=1).argmax()
@@ -32,11 +39,15 @@ def fast_global(rows: Array, k: int) -> Array:
     return labels
 
 
-def density_peak(rows: Array, k: int, share: float = 0.02, gaussian: bool = True) -> dict[str, Array]:
+def density_peak(
+    rows: Array, k: int, share: float = 0.02, gaussian: bool = True
+) -> dict[str, Array]:
     distance = optional_module("scipy.spatial.distance", "sklearn")
     pairs = distance.pdist(rows)
     cutoff, between = np.quantile(pairs, share), distance.squareform(pairs)
-    density = distance.squareform(np.exp(-np.square(pairs / cutoff)) if gaussian else pairs < cutoff).sum(axis=1)
+    density = distance.squareform(
+        np.exp(-np.square(pairs / cutoff)) if gaussian else pairs < cutoff
+    ).sum(axis=1)
     order = np.argsort(-density, kind="stable")
     ranks = np.argsort(order)
     denser = np.where(ranks < ranks[:, None], between, np.inf)
@@ -49,4 +60,11 @@ def density_peak(rows: Array, k: int, share: float = 0.02, gaussian: bool = True
     one, other = np.nonzero((between < cutoff) & (labels != labels[:, None]))
     borders = np.zeros(k)
     np.maximum.at(borders, labels[one], (density[one] + density[other]) / 2)
-    return {"cutoff_distance": cutoff, "density": density, "delta": delta, "seed_rows": peaks, "labels": labels, "halo": density < borders[labels]}
+    return {
+        "cutoff_distance": cutoff,
+        "density": density,
+        "delta": delta,
+        "seed_rows": peaks,
+        "labels": labels,
+        "halo": density < borders[labels],
+    }

@@ -24,7 +24,11 @@ Row = dict[str, Any]
 def _machine(threads: int) -> dict[str, Any]:
     from llvmlite.binding import get_host_cpu_name
 
-    blas = [pool for pool in threadpool_info() if pool["user_api"] == "blas" and "faiss" in pool["filepath"]]
+    blas = [
+        pool
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas" and "faiss" in pool["filepath"]
+    ]
     return {
         "processor": f"{platform.machine()} {get_host_cpu_name()}",
         "threads": threads,
@@ -73,13 +77,24 @@ class Report:
         self.say(f"\n{title}")
         for line in (lines[0], ["-" * width for width in widths], *lines[1:]):
             cells = zip(line, widths, is_text, strict=True)
-            self.say("  ".join(cell.ljust(width) if left else cell.rjust(width) for cell, width, left in cells).rstrip())
+            self.say(
+                "  ".join(
+                    cell.ljust(width) if left else cell.rjust(width) for cell, width, left in cells
+                ).rstrip()
+            )
 
     def _path(self, ending: str) -> Path:
         self._written.append(self._folder / re.sub(r"[^\w.+-]+", "-", self.name + ending))
         return self._written[-1]
 
-    def plot(self, name: str, draw: Callable[[list[Any]], None], columns: int = 1, lines: int = 1, width: float = 5) -> None:
+    def plot(
+        self,
+        name: str,
+        draw: Callable[[list[Any]], None],
+        columns: int = 1,
+        lines: int = 1,
+        width: float = 5,
+    ) -> None:
         if importlib.util.find_spec("matplotlib") is None:
             self.working('no plot: it needs the plot extra (pip install ".[plot]")')
             return

@@ -32,33 +32,56 @@ class _WatchedSeeder:
 
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> vqkit.Partition:
         start = time.perf_counter()
-        partition = checked_partition("seeder", self.seeder, self.seeder.seed(rows, k, run), rows, k)
+        partition = checked_partition(
+            "seeder", self.seeder, self.seeder.seed(rows, k, run), rows, k
+        )
         self.seconds.append((seeded := time.perf_counter()) - start)
         if k == self.k:
-            self.distortion = rows.sums(partition.labels_for(rows), k).distortion(partition.centers_for(rows, k))
+            self.distortion = rows.sums(partition.labels_for(rows), k).distortion(
+                partition.centers_for(rows, k)
+            )
             self.overhead = time.perf_counter() - seeded
         return partition
 
 
 def trials(
-    rows: Array, k: int, seeder: str, refiner: str, seeds: Iterable[int], truth: Array | None = None,
-    scores: Sequence[str] = (), **options: Any,
+    rows: Array,
+    k: int,
+    seeder: str,
+    refiner: str,
+    seeds: Iterable[int],
+    truth: Array | None = None,
+    scores: Sequence[str] = (),
+    **options: Any,
 ) -> list[Row]:
     """A record of each run, on all rows."""
     registry, records = installed(), []
-    plugins = {"seeder": registry.resolve("seeder", seeder), "refiner": registry.resolve("refiner", refiner)}
+    plugins = {
+        "seeder": registry.resolve("seeder", seeder),
+        "refiner": registry.resolve("refiner", refiner),
+    }
     described = {kind: registry.describe(plugin, defaults=True) for kind, plugin in plugins.items()}
-    vqkit.cluster(rows[: max(300, k if k < 300 else 0)], min(k, 3), **plugins, **options)  # a warm-up
+    vqkit.cluster(
+        rows[: max(300, k if k < 300 else 0)], min(k, 3), **plugins, **options
+    )  # a warm-up
     for seed in seeds:
         watched, start = _WatchedSeeder(plugins["seeder"], k), time.perf_counter()
-        result = vqkit.cluster(rows, k, watched, plugins["refiner"], sample="all", seed=seed, **options)
+        result = vqkit.cluster(
+            rows, k, watched, plugins["refiner"], sample="all", seed=seed, **options
+        )
         seconds = time.perf_counter() - start - watched.overhead
         records.append(
             {
-                **described, "k": k, "seed": seed, "first distortion": watched.distortion,
-                "distortion": result.distortion, "passes": len(result.history),
-                "seeding seconds": sum(watched.seconds), "seconds": seconds,
-                **{name: result.score(name, truth) for name in scores}, "history": result.history,
+                **described,
+                "k": k,
+                "seed": seed,
+                "first distortion": watched.distortion,
+                "distortion": result.distortion,
+                "passes": len(result.history),
+                "seeding seconds": sum(watched.seconds),
+                "seconds": seconds,
+                **{name: result.score(name, truth) for name in scores},
+                "history": result.history,
             }
         )
     return records
@@ -73,7 +96,11 @@ def summary(records: list[Row]) -> Row:
     """Means over the runs, with the standard deviations of distortion and time."""
 
     def deviation(name: str) -> float | None:
-        return brief(float(np.std([r[name] for r in records], ddof=1)), 2) if len(records) > 1 else None
+        return (
+            brief(float(np.std([r[name] for r in records], ddof=1)), 2)
+            if len(records) > 1
+            else None
+        )
 
     return {
         "first distortion": mean(records, "first distortion"),

@@ -102,7 +102,7 @@ def inspect(
     _refuse_replacing(plot, codebook)
     book, found = vqkit.load_codebook(codebook), None
     old = book.statistics
-    facts = {
+    facts: dict[str, Any] = {
         "factory": book.factory,
         "k": book.layout.lists or None,
         "distance": book.distance,

@@ -70,7 +70,10 @@ class Codebook:
         return self._map_rows(task, data, (), np.int32, out, "Assigning", **options)
 
     def encode(self, data: Data, out: PathLike | None = None, **options: Any) -> Array:
-        """Each row's code as uint8, laid out as faiss's `sa_encode` does. Options as for `assign`."""
+        """Each row's code as uint8, laid out as faiss's `sa_encode` does.
+
+        Options as for `assign`.
+        """
         codec = self.codec
         return self._map_rows(
             codec.standalone_codes,

@@ -30,7 +30,7 @@ class Codec:
 
     @cached_property
     def centers(self) -> Array:
-        return self._core.quantizer.reconstruct_n(0, self._core.nlist)  # type: ignore[no-any-return]
+        return np.asarray(self._core.quantizer.reconstruct_n(0, self._core.nlist))
 
     @cached_property
     def _product(self) -> ProductCoder | None:
@@ -39,10 +39,13 @@ class Codec:
             return None
         return ProductCoder(vector_view(pq.centroids).reshape(pq.M, pq.ksub, pq.dsub))
 
+    def _transform(self, rows: Array) -> Array:
+        return self.parts.transform(rows)  # a method of the codec can be pickled
+
     def view(self, vectors: Vectors) -> Vectors:
         """Raw rows as the core sees them."""
         return (
-            Transformed(vectors, self.parts.transform, self._core.d)
+            Transformed(vectors, self._transform, self._core.d)
             if self.parts.transforms
             else vectors
         )
@@ -103,7 +106,8 @@ class Codec:
         """The points of the space that standalone codes stand for."""
         if codes.ndim != 2 or codes.shape[1] != self.standalone_size or codes.dtype != np.uint8:
             raise InputError(
-                f"codes must be uint8 with {self.standalone_size} columns, not {codes.dtype} of shape {codes.shape}"
+                f"codes must be uint8 with {self.standalone_size} columns, not"
+                f" {codes.dtype} of shape {codes.shape}"
             )
         if self.parts.has_lists and len(codes):
             width = self._core.coarse_code_size()

@@ -75,10 +75,8 @@ def read_codebook(path: PathLike) -> dict[str, Any]:
     """The fields of the Codebook in this file."""
     source = Path(path).expanduser()
     with open_hdf5(source, "a vqkit codebook") as file:
-        if (
-            "format_version" not in file.attrs
-            or ("record" not in file.attrs
-            and file.attrs["format_version"] == 1)
+        if "format_version" not in file.attrs or (
+            "record" not in file.attrs and file.attrs["format_version"] == 1
         ):
             raise InputError(f"{source} is an HDF5 file, but not a vqkit codebook")
         if (version := int(file.attrs["format_version"])) != FORMAT_VERSION:

@@ -13,8 +13,8 @@ def vector_view(vector: Any) -> Array:
     """A faiss vector as an array that shares its memory, until the vector is resized."""
     faiss = load_faiss()
     if vector.size() == 0:
-        return faiss.vector_to_array(vector)  # type: ignore[no-any-return]
-    return faiss.rev_swig_ptr(vector.data(), vector.size())  # type: ignore[no-any-return]
+        return np.asarray(faiss.vector_to_array(vector))
+    return np.asarray(faiss.rev_swig_ptr(vector.data(), vector.size()))
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,8 @@ def build(
         parts = make_parts(book)
         if not parts.has_lists or parts.exact is not None:
             parts = replace(parts, ids=np.empty(0, np.int64))
-        lists_file = disk_path and ListsFile.fresh(parts.core, disk_path.parent, 2 * size)
-        filled = add_rows(parts, rules, job.vectors, numbered, job.workers, book.codec)
+        lists_file = None if disk_path is None else ListsFile(disk_path)
+        filled = add_rows(parts, rules, job.vectors, numbered, job.workers, lists_file, book.codec)
         parts = filled.parts.frozen()
         tuner = Tuner(
             parts.assemble(),
@@ -107,9 +107,13 @@ def build(
     if tuning.nprobe is not None:
         parts.core.nprobe = tuning.nprobe
     if lists_file and disk_path:
-        lists_file = lists_file.publish(parts.core, disk_path, chosen=True)
+        lists_file.publish(parts.core, disk_path)
+        lists_file.chosen = True
     if not tuning.reached:
-        message = f"{layout} reaches a recall@{tuning.recall_at} of {tuning.recall:.3f}, not {recall}. {tuning.advice}"
+        message = (
+            f"{layout} reaches a recall@{tuning.recall_at} of {tuning.recall:.3f},"
+            f" not {recall}. {tuning.advice}"
+        )
         warnings.warn(message, RecallWarning, stacklevel=2)
     index = replace(parts, k_factor=tuning.k_factor or parts.k_factor).assemble()
     return Index(Stored(index, filled.settings, names, lists_file), book, tuning)
@@ -151,7 +155,8 @@ def _layout(
         layout = choose_factory(count, dim, limit, spill, lists)
     if book is not None and layout.lists != book.layout.lists:
         raise InputError(
-            f"{layout} has {layout.lists:,} lists, but the codebook, {book.factory}, has {book.layout.lists:,}"
+            f"{layout} has {layout.lists:,} lists, but the codebook,"
+            f" {book.factory}, has {book.layout.lists:,}"
         )
     if limit is not None and (size := layout.index_bytes(count, dim, spill)) > limit:
         raise InputError(
@@ -181,7 +186,10 @@ def _check_layout(job: Job, layout: Factory, rules: Settings, size: int, disk_pa
     working = (
         min(3 * BLOCK_BYTES, 16 * count * job.vectors.dim) + 32 * layout.lists * job.vectors.dim
     )
-    remedy = "Choose shorter codes with max_size (--max-size), or keep the lists on disk with on_disk (--on-disk)"
+    remedy = (
+        "Choose shorter codes with max_size (--max-size), or keep the lists on"
+        " disk with on_disk (--on-disk)"
+    )
     job.run.memory.require(
         held + working, f"building {layout} of {count:,} rows", None if disk_path else remedy
     )

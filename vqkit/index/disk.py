@@ -1,12 +1,18 @@
 """faiss's on-disk lists. A saved index's file of lists is never changed in place."""
 
+import os
 import secrets
 import shutil
 import weakref
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from vqkit.arrays import Array
 from vqkit.errors import InputError
 from vqkit.faiss_runtime import load_faiss
 from vqkit.output import check_output, replacing
@@ -34,36 +40,53 @@ def fingerprint(path: Path) -> str:
 class ListsFile:
     """The file behind an index's lists: a private one while they change, then a named one."""
 
-    def __init__(self, path: Path, private: bool = False, chosen: bool = False) -> None:
-        self.path, self.private, self.chosen = path, private, chosen
-        if private:
-            weakref.finalize(self, path.unlink, missing_ok=True)
+    def __init__(self, path: Path) -> None:
+        self.path, self._private = path, False
+        self.chosen = False
+        """Whether the user named it."""
 
-    @classmethod
-    def fresh(cls, core: Any, folder: Path, size: int) -> "ListsFile":
-        """Move a core's lists to a new private file in this folder, with room for `size` bytes."""
-        faiss, old = load_faiss(), disk_lists(core)
-        file = cls(
-            check_output(folder / f".partial-{secrets.token_hex(4)}.ivfdata", size=size),
-            private=True,
+    @contextmanager
+    def rewriting(self, core: Any, sizes: Array) -> Iterator[Any]:
+        """New lists of these sizes in a private file, to be filled. They then replace the core's.
+
+        faiss can resize lists on disk, but wastes up to half of the file and may garble their ids.
+        """
+        faiss, size = load_faiss(), max(1, int(sizes.sum()) * (core.code_size + 8))
+        path = check_output(
+            self.path.with_name(f".partial-{secrets.token_hex(4)}.ivfdata"), size=size
         )
-        lists = faiss.OnDiskInvertedLists(core.nlist, core.code_size, str(file.path))
-        file.path.touch()
-        if old is not None and core.ntotal:
-            sources = faiss.InvertedListsPtrVector()
-            sources.push_back(old)
-            lists.merge_from_multiple(sources.data(), 1)
+        discard = weakref.finalize(self, path.unlink, missing_ok=True)
+        try:
+            with path.open("wb") as file:
+                file.truncate(size)
+                if hasattr(os, "posix_fallocate"):  # a full disk under a mapped file is a crash
+                    os.posix_fallocate(file.fileno(), 0, size)
+            lists, counts = (
+                faiss.OnDiskInvertedLists(core.nlist, core.code_size, str(path)),
+                sizes.astype(np.uint64),
+            )
+            lists.set_all_lists_sizes(faiss.swig_ptr(counts))
+            lists.totsize = size
+            lists.do_mmap()
+            yield lists
+        except BaseException as error:
+            discard()
+            if isinstance(error, OSError):
+                raise InputError(f"can't write lists in {path.parent}: {error.strerror}") from error
+            raise
         core.replace_invlists(lists, True)
         lists.this.disown()
-        return file
+        if self._private:
+            self.path.unlink()
+        self.path, self._private, self.chosen = path, True, False
 
-    def publish(self, core: Any, path: Path, chosen: bool = False) -> "ListsFile":
-        """Give the lists this name. A private file is moved if it can be, and any other copied."""
+    def publish(self, core: Any, path: Path) -> None:
+        """Give the lists this name. A private file is moved, and any other copied."""
         if path != self.path:
             with replacing(path) as temporary:
-                (shutil.move if self.private else shutil.copyfile)(self.path, temporary)
+                (shutil.move if self._private else shutil.copyfile)(self.path, temporary)
         disk_lists(core).filename = str(path)
-        return ListsFile(path, chosen=chosen)
+        self.path, self._private = path, False
 
 
 def lists_path(on_disk: Any) -> Path | None:

@@ -36,44 +36,41 @@ def _names_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.ids.json")
 
 
-def write_index(path: PathLike, stored: Stored) -> ListsFile | None:
-    """Write all files under temporary names, then rename them. Returns where the lists now are."""
+def write_index(path: PathLike, stored: Stored) -> None:
+    """Write all files under temporary names, and then rename them."""
     (index, settings, names, lists_file), target = stored, check_output(path)
     record: dict[str, Any] = {
         "format_version": _FORMAT_VERSION,
         "settings": dataclasses.asdict(settings),
     }
+    core, lists_path = (
+        Parts.of(index, with_ids=False).core,
+        target.with_name(f"{target.name}.ivfdata"),
+    )
     with ExitStack() as stack:
         temporary = stack.enter_context(replacing(target))
         if names is not None:
             text = json.dumps(names.tolist()).encode()
             stack.enter_context(replacing(_names_path(target))).write_bytes(text)
             record["ids_checksum"] = zlib.crc32(text)
-        lists = None if lists_file is None else disk_lists(core := Parts.of(index).core)
-        if lists_file is not None and lists is not None:
-            stays = (
+        if lists_file is not None:
+            if (
                 lists_file.chosen
                 and lists_file.path.parent == target.parent
                 and lists_file.path != target
-            )
-            lists_target = lists_file.path if stays else target.with_name(f"{target.name}.ivfdata")
-            lists.filename, record["lists"] = (
-                str(lists_target),
-                [lists_target.name, fingerprint(lists_file.path)],
-            )
+            ):
+                lists_path = lists_file.path
+            record["lists"] = [lists_path.name, fingerprint(lists_file.path)]
+            disk_lists(core).filename = str(lists_path)
         try:
             load_faiss().write_index(index, str(temporary))
         except RuntimeError as error:
             raise InputError(f"can't write {path}: {_cause(error)}") from error
-        finally:
-            if lists_file is not None and lists is not None:
-                lists.filename = str(lists_file.path)
         body = json.dumps(record).encode()
         with temporary.open("ab") as file:
             file.write(body + np.array([len(body), zlib.crc32(body)], "<u4").tobytes() + _MARK)
         if lists_file is not None:
-            lists_file = lists_file.publish(core, lists_target, chosen=stays)
-    return lists_file
+            lists_file.publish(core, lists_path)
 
 
 def _cause(error: RuntimeError) -> str:

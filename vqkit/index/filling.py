@@ -11,9 +11,17 @@ import numpy as np
 from vqkit.arrays import Array, even_spans
 from vqkit.codebook.codec import Codec
 from vqkit.codebook.parts import Parts
+from vqkit.index.disk import ListsFile
 from vqkit.index.lists import Placement, choose_copies, fit_into, place_rows, require_room
 from vqkit.index.settings import Settings
-from vqkit.index.storage import growing_codes, growing_lists, list_ids, list_sizes, remove_numbers
+from vqkit.index.storage import (
+    growing_codes,
+    growing_lists,
+    list_ids,
+    list_sizes,
+    remove_from_disk,
+    remove_numbers,
+)
 from vqkit.run import Run
 from vqkit.vectors.base import Vectors
 from vqkit.vectors.views import Subset
@@ -73,6 +81,7 @@ def add_rows(
     vectors: Vectors,
     ids: Array,
     workers: Workers,
+    lists_file: ListsFile | None,
     codec: Codec | None = None,
 ) -> Filled:
     """Add rows to parts that aren't frozen. If that fails, they stay as they were.
@@ -93,7 +102,7 @@ def add_rows(
             added += (
                 0 if seconds is None else np.bincount(seconds + 1, minlength=core.nlist + 1)[1:]
             )
-            writer = stack.enter_context(growing_lists(core, added, run))
+            writer = stack.enter_context(growing_lists(core, added, lists_file, run))
         else:
             flat = stack.enter_context(growing_codes(core, count))
         exact = (
@@ -117,8 +126,11 @@ def add_rows(
     return Filled(parts, replace(settings, rows=settings.rows + count, next_id=next_id), placement)
 
 
-def remove_rows(parts: Parts, ids: Array) -> Parts:
+def remove_rows(parts: Parts, ids: Array, lists_file: ListsFile | None) -> Parts:
     """Remove these ids, with their copies, from parts that aren't frozen."""
+    if lists_file is not None:
+        remove_from_disk(parts.core, ids, lists_file)
+        return parts
     if parts.ids is None:
         remove_numbers(parts.core, ids)
         return parts

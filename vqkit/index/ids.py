@@ -39,7 +39,8 @@ def _from_objects(items: list[Any]) -> Array:
     for row, item in enumerate(items):
         if not isinstance(item, int | np.integer) or not 0 <= item <= _LARGEST:
             raise InputError(
-                f"ids must be all strings or all integers from 0 to 2^63 - 2, but that of row {row} is {item!r}"
+                "ids must be all strings or all integers from 0 to 2^63 - 2, but"
+                f" that of row {row} is {item!r}"
             )
     return np.array(items, np.int64)
 

@@ -11,7 +11,6 @@ import numpy as np
 from vqkit.arrays import Array
 from vqkit.codebook.parts import Parts
 from vqkit.errors import InputError, whole_number
-from vqkit.index.disk import ListsFile
 from vqkit.index.file import Stored, read_index, write_index
 from vqkit.index.ids import checked_ids, numbers_of
 from vqkit.index.searching import search
@@ -163,13 +162,14 @@ class Index:
                 len(vectors) * (entry + 48) * (1 + self._settings.spill),
                 f"adding {len(vectors):,} rows",
             )
-            parts = self._writable(len(vectors))
+            parts = self._writable()
             filled = add_rows(
                 parts,
                 self._settings,
                 vectors,
                 given if self._names is None else numbers,
                 Workers(run),
+                self._lists_file,
             )
         self._adopt(filled.parts)
         self._settings = filled.settings
@@ -195,10 +195,11 @@ class Index:
         numbers = self._numbers(given)
         if (numbers < 0).any():
             raise InputError(
-                f"the id {given[numbers < 0].tolist()[0]!r} isn't in the index, so nothing was removed"
+                f"the id {given[numbers < 0].tolist()[0]!r} isn't in the"
+                " index, so nothing was removed"
             )
         numbers, rows = np.unique(numbers), len(self)
-        self._adopt(remove_rows(self._writable(0), numbers))
+        self._adopt(remove_rows(self._writable(), numbers, self._lists_file))
         self._settings = replace(self._settings, rows=rows - len(numbers))
         if self._names is not None:
             self._names[numbers] = None
@@ -212,13 +213,10 @@ class Index:
             raise InputError(f"this index has integer ids, but {ids[0]!r} is a string")
         return np.where(np.isin(ids, stored_ids(Parts.of(self.faiss))), ids, -1)
 
-    def _writable(self, more: int) -> Parts:
+    def _writable(self) -> Parts:
         parts = Parts.of(self.faiss).thawed()
         if self.factory is None and not parts.is_fillable:
             raise InputError("vqkit didn't build this index and can't update it. Use index.faiss.")
-        if self._lists_file is not None and not self._lists_file.private:
-            size = 2 * (parts.core.ntotal + 2 * more) * (parts.core.code_size + 8)
-            self._lists_file = ListsFile.fresh(parts.core, self._lists_file.path.parent, size)
         return parts
 
     def _adopt(self, parts: Parts) -> None:
@@ -226,13 +224,17 @@ class Index:
         self._counted = self.faiss.ntotal
 
     def save(self, path: PathLike) -> None:
-        """Write a file that plain `faiss.read_index` opens. String ids and on-disk lists lie beside it."""
-        self._lists_file = write_index(
-            path, Stored(self.faiss, self._current(), self._names, self._lists_file)
-        )
+        """Write a file that plain `faiss.read_index` opens.
+
+        String ids and on-disk lists lie beside it.
+        """
+        write_index(path, Stored(self.faiss, self._current(), self._names, self._lists_file))
 
     def __repr__(self) -> str:
-        return f"<Index {self.factory or type(self.faiss).__name__}, {len(self):,} rows, {self.distance}>"
+        return (
+            f"<Index {self.factory or type(self.faiss).__name__},"
+            f" {len(self):,} rows, {self.distance}>"
+        )
 
 
 def load_index(path: PathLike) -> Index:

@@ -98,7 +98,7 @@ def place_rows(codec: Codec, vectors: Vectors, with_seconds: bool, workers: Work
     )
     for rows, part in zip(blocks, found, strict=True):
         for column, values in zip(columns, part, strict=False):
-            column[rows] = values
+            column[rows] = np.asarray(values)
     return Placement(*columns)
 
 

@@ -8,7 +8,8 @@ from vqkit.arrays import Array, spans
 from vqkit.errors import InputError
 from vqkit.vectors.opening import Data, open_vectors
 
-_TIE = 2e-6
+TIE = 2e-6
+"""Values that differ by this share of their size are equal but for rounding."""
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,11 @@ class Truth:
     at: int
 
     @classmethod
-    def of(cls, ids: Array, costs: Array | None, at: int) -> "Truth":
+    def of(cls, ids: Array, costs: Array | None, at: int, noise: Array | float = 0.0) -> "Truth":
         """From ids in order, nearest first, and their distances if those are known."""
         if costs is None:
             return cls(ids[:, :at].astype(np.int64), at)
-        tied = np.abs(costs - costs[:, at - 1 : at]) <= _TIE * np.abs(costs[:, at - 1 : at])
+        tied = np.abs(costs - costs[:, at - 1 : at]) <= TIE * np.abs(costs[:, at - 1 : at]) + noise
         tied[:, :at] = True
         return cls(np.where(tied, ids.astype(np.int64), -2)[:, : tied.sum(axis=1).max()], at)
 

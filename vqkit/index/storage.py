@@ -1,6 +1,6 @@
 """Putting codes into faiss's containers, and taking them out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,11 +9,22 @@ import numpy as np
 from vqkit.arrays import Array, read_only
 from vqkit.codebook.parts import Parts, vector_view
 from vqkit.faiss_runtime import load_faiss
+from vqkit.index.disk import ListsFile
 from vqkit.run import Run
 
 
 def list_sizes(core: Any) -> Array:
     return np.array([core.invlists.list_size(number) for number in range(core.nlist)], np.int64)
+
+
+def _entries(lists: Any, number: int) -> tuple[Array, Array]:
+    """A list's ids and codes, as arrays that share faiss's memory."""
+    view, size = load_faiss().rev_swig_ptr, lists.list_size(number)
+    if size == 0:
+        return np.empty(0, np.int64), np.empty((0, 0), np.uint8)
+    return view(lists.get_ids(number), size), view(
+        lists.get_codes(number), size * lists.code_size
+    ).reshape(size, -1)
 
 
 def list_ids(core: Any) -> list[Array]:
@@ -23,6 +34,13 @@ def list_ids(core: Any) -> list[Array]:
         view(lists.get_ids(number), size) if size else np.empty(0, np.int64)
         for number, size in enumerate(list_sizes(core).tolist())
     ]
+
+
+def _copy_lists(source: Any, target: Any, kept: Sequence[Array | slice]) -> None:
+    for number, chosen in enumerate(kept):
+        for old, new in zip(_entries(source, number), _entries(target, number), strict=True):
+            if len(values := old[chosen]):
+                new[: len(values)] = values
 
 
 def stored_ids(parts: Parts) -> Array:
@@ -35,12 +53,12 @@ def stored_ids(parts: Parts) -> Array:
 class ListWriter:
     """Appends to inverted lists that were grown once to their final sizes."""
 
-    def __init__(self, core: Any, old_sizes: Array, grown: list[int]) -> None:
-        lists, self._code_size = core.invlists, core.code_size
-        self._code_ends, self._id_ends = np.zeros((2, core.nlist), np.intp)
+    def __init__(self, lists: Any, old_sizes: Array, grown: list[int]) -> None:
+        self._code_size = lists.code_size
+        self._code_ends, self._id_ends = np.zeros((2, lists.nlist), np.intp)
         self._code_ends[grown] = [int(lists.get_codes(number)) for number in grown]
         self._id_ends[grown] = [int(lists.get_ids(number)) for number in grown]
-        self._code_ends += old_sizes * core.code_size
+        self._code_ends += old_sizes * lists.code_size
         self._id_ends += old_sizes * 8
 
     def append(self, codes: Array, ids: Array, lists: Array, run: Run) -> None:
@@ -58,24 +76,43 @@ class ListWriter:
 
 
 @contextmanager
-def growing_lists(core: Any, added: Array, run: Run) -> Iterator[ListWriter]:
-    """Make room for `added[j]` more rows in list j. If the block fails, the lists shrink back."""
-    old_sizes, grown = list_sizes(core), np.flatnonzero(added).tolist()
-    lists = load_faiss().downcast_InvertedLists(core.invlists)
+def growing_lists(
+    core: Any, added: Array, file: ListsFile | None, run: Run
+) -> Iterator[ListWriter]:
+    """Make room for `added[j]` more rows in list j. If the block fails, the lists are as before."""
+    old_sizes, grown, lists = list_sizes(core), np.flatnonzero(added).tolist(), core.invlists
 
     def resize(sizes: Array, numbers: list[int]) -> None:
         for number in numbers:
             lists.resize(number, int(sizes[number]))
 
-    try:
-        sizes, in_memory = old_sizes + added, not hasattr(lists, "filename")
-        parts = run.split(len(grown), int(added.sum()) * core.code_size * in_memory)
-        run.map(lambda part: resize(sizes, grown[part]), parts)
-        yield ListWriter(core, old_sizes, grown)
-    except BaseException:
-        resize(old_sizes, grown)
-        raise
+    if file is not None:
+        with file.rewriting(core, old_sizes + added) as new_lists:
+            _copy_lists(lists, new_lists, [slice(None)] * core.nlist * bool(core.ntotal))
+            yield ListWriter(new_lists, old_sizes, grown)
+    else:
+        try:
+            sizes, parts = (
+                old_sizes + added,
+                run.split(len(grown), int(added.sum()) * core.code_size),
+            )
+            run.map(lambda part: resize(sizes, grown[part]), parts)
+            yield ListWriter(lists, old_sizes, grown)
+        except BaseException:
+            resize(old_sizes, grown)
+            raise
     core.ntotal += int(added.sum())
+
+
+def remove_from_disk(core: Any, ids: Array, file: ListsFile) -> None:
+    gone = np.sort(ids)
+    kept = [
+        gone[np.searchsorted(gone, held).clip(max=len(gone) - 1)] != held for held in list_ids(core)
+    ]
+    sizes = np.array([np.count_nonzero(chosen) for chosen in kept])
+    with file.rewriting(core, sizes) as new_lists:
+        _copy_lists(core.invlists, new_lists, kept)
+    core.ntotal = int(sizes.sum())
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from vqkit.codebook.parts import Parts
 from vqkit.faiss_runtime import serial_faiss
 from vqkit.index.exact import true_neighbors
 from vqkit.index.lists import Placement
-from vqkit.index.recall import Truth, in_lines
+from vqkit.index.recall import TIE, Truth, in_lines
 from vqkit.index.searching import search
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.workers import Workers
@@ -43,7 +43,10 @@ class Tuning:
 
 
 def _least(passes: Callable[[int], bool], low: int, high: int) -> int:
-    """The least number from `low` that passes, or `high`. Small ones are cheap, so it doubles first."""
+    """The least number from `low` that passes, or `high`.
+
+    Small ones are cheap, so it doubles first.
+    """
     failed, tried = low - 1, low
     while tried < high and not passes(tried):
         failed, tried = tried, min(high, 2 * tried)
@@ -78,12 +81,14 @@ class Tuner:
         if own_rows is not None:
             others = np.argsort(rows == own_rows[:, None], axis=1, kind="stable")[:, :-1]
             costs, rows = np.take_along_axis(costs, others, 1), np.take_along_axis(rows, others, 1)
-        rows = Truth.of(rows, costs, at).ids
-        # Where ties go on past the neighbors that were found, a hit can't be judged.
-        clear = (rows >= 0).sum(axis=1) < costs.shape[1]
-        clear |= not clear.any() or costs.shape[1] >= len(vectors) - 1
-        rows, self._queries = rows[clear], queries[clear]
-        self._own_ids = None if own_rows is None else ids[own_rows[clear]]
+        points = self._parts.transform(queries)
+        noise = TIE * np.vecdot(points, points)[:, None] * (not self._parts.inner_product)
+        rows = Truth.of(rows, costs, at, noise).ids
+        # Where ties go on past the neighbors that were found, hits are judged by their own cost.
+        self._tied = np.flatnonzero((rows >= 0).sum(axis=1) == costs.shape[1])
+        self._tie_limits = (costs + TIE * np.abs(costs) + noise)[self._tied, at - 1]
+        self._queries, self._view, self._ids = queries, codec.view(vectors), ids
+        self._own_ids = None if own_rows is None else ids[own_rows]
         self._truth = Truth(np.where(rows >= 0, ids[rows], -2), at)
         self._lists = (
             []
@@ -116,7 +121,19 @@ class Tuner:
         )[:, :count]
 
     def _recall(self, nprobe: int, k_factor: float | None) -> float:
-        return self._truth.recall(self._found(nprobe, self._truth.at, k_factor))
+        found = self._found(nprobe, self._truth.at, k_factor)
+        hits = in_lines(found, self._truth.ids) & (found >= 0)
+        order = np.argsort(self._ids, kind="stable") if len(self._tied) else self._tied
+        for query, limit in zip(self._tied, self._tie_limits, strict=True):
+            rows = self._view.read(order[np.searchsorted(self._ids, found[query], sorter=order)])
+            point = self._parts.transform(self._queries[query : query + 1]).astype(np.float64)
+            costs = (
+                -(rows * point).sum(axis=1)
+                if self._parts.inner_product
+                else np.square(rows - point).sum(axis=1)
+            )
+            hits[query] = (costs <= limit) & (found[query] >= 0)
+        return float(hits.mean())
 
     def tune(self, target: float | None) -> Tuning:
         k = self._parts.core.nlist if self._lists else 1
@@ -159,5 +176,8 @@ class Tuner:
                     >= target
                 ):
                     spilled = " and without spill" * (len(self._lists) > 1)
-                    return f"{exact}, and so would these with ,RFlat{spilled} (re-ranking {factor} times the hits)."
+                    return (
+                        f"{exact}, and so would these with ,RFlat{spilled} (re-ranking"
+                        f" {factor} times the hits)."
+                    )
         return f"{exact}. Longer codes, such as SQ8, would come nearer."

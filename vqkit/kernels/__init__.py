@@ -1,7 +1,7 @@
 """numba building blocks. The names here are also for plugins: see docs/plugins.md."""
 
 from vqkit.kernels.coding import center_of
-from vqkit.kernels.jit import helper, kernel
+from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.lanes import LANES, load, splat, store, where_less
 from vqkit.kernels.means import squared_distance, weight_of
 from vqkit.kernels.moves import change_in_error, move_gain, move_row
@@ -22,6 +22,7 @@ __all__ = [
     "splat",
     "squared_distance",
     "store",
+    "unsigned",
     "weight_of",
     "where_less",
 ]

@@ -3,14 +3,14 @@
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.kernels.jit import helper, kernel
+from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.lanes import LANES
 
 
 @kernel
 def count_labels(labels: Array, sizes: Array) -> None:
     for label in labels:
-        sizes[np.uint32(label)] += 1
+        sizes[unsigned(label)] += 1
 
 
 @helper
@@ -63,7 +63,7 @@ def lay_out_tiles(
         slots[tile] = tile_starts[slots[tile]]
 
     for i in range(len(ids)):
-        label = np.uint32(labels[i])
+        label = unsigned(labels[i])
         cursor = cursors[label]
         cursors[label] += 1
-        ordered[np.uint32(slots[np.uint32(cursor >> 4)] + (cursor & (LANES - 1)))] = ids[i]
+        ordered[unsigned(slots[unsigned(cursor >> 4)] + (cursor & (LANES - 1)))] = ids[i]

@@ -9,12 +9,16 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numba.extending
+import numpy as np
 from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Not "nnan" or "ninf": kernels detect bad values and start minima at infinity.
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+
+unsigned = cast(Callable[[Any], int], np.uint32)
+"""For an index: numba then skips its check for a negative one, which stops loops vectorizing."""
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _SOURCE_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]

@@ -18,7 +18,8 @@ def insert_sorted(least: Array, picks: Array, value: float, pick: int) -> None:
 
 @kernel
 def keep_least(products: Array, norms: Array, first: int, costs: Array, rows: Array) -> None:
-    """Merge row `first + i`, at the cost `products[i, q] + norms[i]`, into query q's sorted best."""
+    """Merge row `first + i`, at the cost `products[i, q] + norms[i]`, into query q's sorted
+    best."""
     limits = np.empty(len(costs), np.float32)
     for query in range(len(costs)):
         limits[query] = costs[query, -1]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.kernels.jit import helper, kernel
+from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.lanes import prefetch
 
 _AHEAD = 6  # rows to prefetch
@@ -55,13 +55,13 @@ def absorb_rows(
     for start in range(0, len(ids), 1024):
         count = 0
         for i in range(start, min(start + 1024, len(ids))):
-            mine[np.uint32(count)] = i
-            count += (labels[np.uint32(i)] >= low) & (labels[np.uint32(i)] < high)
+            mine[unsigned(count)] = i
+            count += (labels[unsigned(i)] >= low) & (labels[unsigned(i)] < high)
         for at in range(count):
             if at + _AHEAD < count:
-                prefetch(values, ids[np.uint32(mine[at + _AHEAD])])
-            i = np.uint32(mine[at])
-            row, label = np.uint32(ids[i]), np.uint32(labels[i])
+                prefetch(values, ids[unsigned(mine[at + _AHEAD])])
+            place = unsigned(mine[at])
+            row, label = unsigned(ids[place]), unsigned(labels[place])
             weight = weight_of(weights, row)
             masses[label] += weight
             share = weight / masses[label] if weight > 0 else 0.0
@@ -81,7 +81,7 @@ def tally_scan(
 ) -> None:
     """From a scan, add up each cluster's squared error, and what losing its center would cost."""
     for i in range(len(ids)):
-        label, weight = np.uint32(labels[i]), weight_of(weights, np.uint32(ids[i]))
+        label, weight = unsigned(labels[i]), weight_of(weights, unsigned(ids[i]))
         sizes[label] += 1
         errors[label] += weight * min(first_distances[i], rival_distances[i])
         costs[label] += weight * abs(rival_distances[i] - first_distances[i])

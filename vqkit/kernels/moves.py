@@ -3,7 +3,7 @@
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.kernels.jit import helper, kernel
+from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.means import pull, squared_distance, weight_of
 
 
@@ -20,7 +20,7 @@ def change_in_error(
     before = mass * mass * mean_norm
     growth = weight * (mass * (mean_norm + row_norm - distance) + weight * row_norm)
     lengths = np.sqrt(max(before + growth, 0.0)) + np.sqrt(before)
-    return weight * (row_norm + radius**2) - 2 * radius * growth / max(lengths, 1e-300)  # type: ignore[no-any-return]
+    return weight * (row_norm + radius**2) - 2 * radius * growth / max(lengths, 1e-300)
 
 
 @helper
@@ -76,8 +76,8 @@ def move_to_rivals(
     """
     total = 0.0
     for i in range(len(ids)):
-        row, target = np.uint32(ids[i]), np.uint32(rivals[i])
-        source, weight = np.uint32(labels[row]), weight_of(weights, row)
+        row, target = unsigned(ids[i]), unsigned(rivals[i])
+        source, weight = unsigned(labels[row]), weight_of(weights, row)
         leave = own_distances[i] * masses[source] * (masses[target] + weight)
         join = rival_distances[i] * masses[target] * (masses[source] - weight)
         if join < leave and sizes[source] > 1 and source != target:
@@ -103,7 +103,7 @@ def move_to_best(
     """Move each row in turn to the best of all clusters. Returns the fall in squared error."""
     total = 0.0
     for row in range(len(values)):
-        source, weight = np.uint32(labels[row]), weight_of(weights, row)
+        source, weight = unsigned(labels[row]), weight_of(weights, row)
         target, least, leave = source, np.inf, 0.0
         for cluster in range(len(means)):
             distance = 0.0

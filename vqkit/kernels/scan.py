@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.kernels.jit import helper, kernel
+from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.lanes import LANES, load, multiply_add, prefetch, splat, store, where_less
 from vqkit.kernels.tile import TILE_CENTERS, is_coded, multiply, pack
 
@@ -25,7 +25,7 @@ def load_tile(
     pack(values, ids, start, stop - 1, panel)
     if is_coded(values):
         for lane in range(stop - start):
-            tile_norms[lane] = norms[np.uint32(ids[np.uint32(start + lane)])]
+            tile_norms[lane] = norms[unsigned(ids[unsigned(start + lane)])]
 
 
 @helper
@@ -33,7 +33,7 @@ def _distance(sums: Array, at: int, norms: Any, centers: Array, terms: Array, ce
     """The tile's squared distances to a center, from what the primitive left in `sums[at]`."""
     if not is_coded(centers):
         return load(sums, at)
-    slope, offset = terms[np.uint32(center), 0], terms[np.uint32(center), 1]
+    slope, offset = terms[unsigned(center), 0], terms[unsigned(center), 1]
     return multiply_add(
         load(sums, at), splat(slope), multiply_add(splat(offset), splat(1.0), norms)
     )
@@ -98,7 +98,7 @@ def scan_tiles(
             prefetch(values, ids[ahead])
             if is_coded(values):
                 prefetch(norms, ids[ahead])
-        listed, width = candidates[group], np.int64(widths[group])
+        listed, width = candidates[group], int(widths[group])
         first = listed[0]
         row_norms = load(tile_norms, 0)
         least, winner = splat(np.inf), splat(first)
@@ -109,8 +109,8 @@ def scan_tiles(
             if chunk == 0:
                 store(found, 0, _distance(distances, 0, row_norms, centers, terms, first))
             for slot in range(max(chunk, 1), chunk_end):
-                center = listed[np.uint32(slot)]
-                factor = splat(factors[np.uint32(center)])
+                center = listed[unsigned(slot)]
+                factor = splat(factors[unsigned(center)])
                 distance = _distance(distances, slot - chunk, row_norms, centers, terms, center)
                 score = multiply_add(distance, factor, zero)
                 winner = where_less(score, least, splat(center), winner)
@@ -122,9 +122,9 @@ def scan_tiles(
         store(found, 0, where_less(own, zero, zero, own))
         store(found, 1, where_less(least, zero, zero, least))
         for lane in range(stop - start):
-            at, rival = np.uint32(start + lane), winners[0, lane]
+            at, rival = unsigned(start + lane), winners[0, lane]
             labels[at], rivals[at], first_distances[at] = winners[1, lane], rival, found[0, lane]
-            rival_distances[at] = found[1, lane] / factors[np.uint32(rival)]
+            rival_distances[at] = found[1, lane] / factors[unsigned(rival)]
 
 
 @kernel

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from vqkit.arrays import Array
-from vqkit.kernels.jit import intrinsic, kernel
+from vqkit.kernels.jit import intrinsic, kernel, unsigned
 from vqkit.kernels.lanes import row_pointer
 
 
@@ -32,4 +31,4 @@ def scatter_rows(rows: Array, lists: Array, low: int, high: int, ends: Array) ->
     """Append each row to its list, if that is from `low` up to `high`, at the address in `ends`."""
     for i in range(len(rows)):
         if low <= lists[i] < high:
-            ends[np.uint32(lists[i])] = _copy_row(ends[np.uint32(lists[i])], rows, i)
+            ends[unsigned(lists[i])] = _copy_row(ends[unsigned(lists[i])], rows, i)

@@ -61,6 +61,26 @@ def _dot_vnni(builder: Any, total: Any, rows: Any, center: Any) -> Any:
     return _call(builder, "llvm.x86.avx512.vpdpbusd.512", INTS, total, rows, center)
 
 
+def _dot_arm(builder: Any, total: Any, rows: Any, center: Any) -> Any:
+    # sdot is signed on both sides, so u · c is taken as (u - 128) · c - (-128) · c.
+    words, octets = _vector(32, 4), _vector(8, 16)
+    lowest = octets([-128] * 16)
+
+    def quarter(vector: Any, first: int) -> Any:
+        return shuffle(builder, vector, vector, list(range(first, first + 4)))
+
+    def sdot(start: Any, left: Any) -> Any:
+        right = builder.bitcast(quarter(center, 0), octets)
+        return _call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", words, start, left, right)
+
+    excess, sums = sdot(words(None), lowest), []
+    for first in range(0, LANES, 4):
+        signed = builder.xor(builder.bitcast(quarter(rows, first), octets), lowest)
+        sums.append(builder.sub(sdot(quarter(total, first), signed), excess))
+    halves = [shuffle(builder, sums[i], sums[i + 1], list(range(8))) for i in (0, 2)]
+    return shuffle(builder, halves[0], halves[1], list(range(LANES)))
+
+
 def _add_squared_difference(builder: Any, total: Any, rows: Any, center: Any) -> Any:
     # Differences, unlike dot products, stay exact far from the origin.
     difference = builder.fsub(builder.bitcast(rows, FLOATS), builder.bitcast(center, FLOATS))
@@ -75,6 +95,8 @@ def _choose_version() -> tuple[str, Accumulate, int]:
         return "avx512-vnni", _dot_vnni, 8
     if "+avx2" in features.split(","):
         return "avx2", _dot_avx2, 4
+    if "+dotprod" in features.split(","):
+        return "arm-dotprod", _dot_arm, 4
     return "portable", _dot_portable, 2
 
 

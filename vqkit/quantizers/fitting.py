@@ -12,7 +12,7 @@ from vqkit.errors import InputError
 from vqkit.faiss_runtime import times_transposed
 from vqkit.job import Job
 from vqkit.placing import plan_placing
-from vqkit.quantizers.problem import Trainer, mean_error
+from vqkit.quantizers.problem import Trainer
 from vqkit.quantizers.product import product_error, train_product, train_rotated_product
 from vqkit.quantizers.residual import BEAM, train_residual
 from vqkit.sampling import asked_rows
@@ -22,7 +22,7 @@ from vqkit.vectors.base import ArrayVectors
 
 _SAMPLE = 1 << 16
 _ROWS_PER_PQ_CENTER = 400
-_JUDGED_ROWS = 4096
+_JUDGED_ROWS = 2048
 _NORM_QUANTILES = 4096
 _MOST_ROTATED_DIM = 8192
 
@@ -129,20 +129,27 @@ def _fit_codec(
 ) -> tuple[dict[str, Any], float | None]:
     """The codebook's fields for coding these points, and their mean squared error."""
     run, trainer, k = job.run.child("tables"), Trainer(job.seeder, job.refiner), 1 << layout.bits
+    # Where rows can be spared, the error is that of some which the tables never saw.
+    spared = min(_JUDGED_ROWS, len(points) // 24) if len(points) >= 2 * k else 0
+    judged, trained = slice(spared or len(points)), slice(spared, None)
+    weights = None if weights is None else weights[trained]
     if layout.codec == "PQ":
-        rotation, judged = None, points[:_JUDGED_ROWS]
+        rotation, others = None, points[judged]
         if layout.rotated:
-            rotation, tables = train_rotated_product(points, layout.parts, k, weights, trainer, run)
-            judged = times_transposed(judged, rotation)
+            rotation, tables = train_rotated_product(
+                points[trained], layout.parts, k, weights, trainer, run
+            )
+            others = times_transposed(others, rotation)
         else:
-            tables = train_product(points, layout.parts, k, weights, trainer, run)
-        return {"rotation": rotation, "pq": tables}, product_error(judged, tables, None, run)
+            tables = train_product(points[trained], layout.parts, k, weights, trainer, run)
+        return {"rotation": rotation, "pq": tables}, product_error(others, tables, run)
     if layout.codec == "RQ":
-        tables, left = train_residual(points, layout.parts, weights, trainer, run)
-        norms = lengths(points - left + bases) ** 2
-        quantiles = np.quantile(norms, np.linspace(0, 1, _NORM_QUANTILES))
-        return {"rq": tables, "calibration": quantiles.astype(np.float32)}, mean_error(
-            left, np.zeros(1, np.float32), None
+        tables, left = train_residual(points, trained, layout.parts, weights, trainer, run)
+        quantiles = np.quantile(
+            lengths(points - left + bases) ** 2, np.linspace(0, 1, _NORM_QUANTILES)
+        )
+        return {"rq": tables, "calibration": quantiles.astype(np.float32)}, float(
+            np.mean(lengths(left[judged]) ** 2)
         )
     if layout.codec == "SQ8":
         low = points.min(axis=0)

@@ -22,7 +22,7 @@ class Trainer:
     def with_passes(self, passes: int) -> "Trainer":
         """With this many passes, if the refiner leaves their number open."""
         if is_dataclass(self.refiner) and getattr(self.refiner, "passes", 0) is None:
-            return Trainer(self.seeder, replace(self.refiner, passes=passes))  # type: ignore[type-var]
+            return Trainer(self.seeder, replace(self.refiner, passes=passes))
         return self
 
     def centers(self, points: Array, k: int, weights: Array | None, run: Run) -> Array:
@@ -34,8 +34,3 @@ class Trainer:
         return (
             partition.centers_for(rows, k) if labels is partition.labels else rows.means(labels, k)
         )
-
-
-def mean_error(points: Array, decoded: Array, weights: Array | None) -> float:
-    gaps = points - decoded
-    return float(np.average(np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64), weights=weights))

@@ -5,10 +5,11 @@ from threadpoolctl import threadpool_limits
 
 from vqkit.arrays import Array, read_only, spans
 from vqkit.kernels.product import sum_by_code
-from vqkit.quantizers.problem import Trainer, mean_error
+from vqkit.quantizers.problem import Trainer
 from vqkit.quantizers.product_codes import ProductCoder
 from vqkit.run import Run
 from vqkit.scoring.scorer import NOTHING
+from vqkit.space import lengths
 
 _PASSES = 4  # for each of many small problems, whose errors average out
 _ROTATION_ROWS = 1 << 14
@@ -30,9 +31,10 @@ def train_product(
     return np.stack(run.map(train_part, range(parts), "Training PQ"))
 
 
-def product_error(points: Array, tables: Array, weights: Array | None, run: Run) -> float:
+def product_error(points: Array, tables: Array, run: Run) -> float:
+    """The mean squared error of coding these points."""
     coder = ProductCoder(tables)
-    return mean_error(points, coder.points(coder.all_labels(points, run)), weights)
+    return float(np.mean(lengths(points - coder.points(coder.all_labels(points, run))) ** 2))
 
 
 def train_rotated_product(
@@ -55,7 +57,7 @@ def train_rotated_product(
                 scaled[tried], NOTHING if weights is None else weights[tried], parts, k, run
             )
             errors = [
-                product_error(_rotate(scaled[judged], fit.rotation, run), fit.tables, None, run)
+                product_error(_rotate(scaled[judged], fit.rotation, run), fit.tables, run)
                 for fit in (plain, turned)
             ]
             if errors[1] < (1 - _CLEAR_GAIN) * errors[0]:
@@ -122,7 +124,8 @@ class _Alternation:
 def _alternate(
     points: Array, weights: Array, parts: int, k: int, run: Run
 ) -> tuple[_Alternation, _Alternation]:
-    """Plain PQ, and the better of two OPQs: from the columns as they are, and from the principal axes."""
+    """Plain PQ, and the better of two OPQs: from the columns as they are, and from the
+    principal axes."""
     identity = np.eye(points.shape[1], dtype=np.float32)
     starts = identity, identity, _balanced_axes(points, parts)
     plain, *trials = (_Alternation(points, weights, start, parts, k) for start in starts)

@@ -44,4 +44,6 @@ class ProductCoder:
     def points(self, labels: Array) -> Array:
         parts, centers, width = self._tables.shape
         places = labels + np.arange(parts) * centers
-        return self._tables.reshape(-1, width).take(places, axis=0).reshape(len(labels), -1)
+        return np.asarray(
+            self._tables.reshape(-1, width).take(places, axis=0).reshape(len(labels), -1)
+        )

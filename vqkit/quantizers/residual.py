@@ -14,16 +14,16 @@ _TRAINED_BEAM = 3
 
 
 def train_residual(
-    points: Array, stages: int, weights: Array | None, trainer: Trainer, run: Run
+    points: Array, trained: slice, stages: int, weights: Array | None, trainer: Trainer, run: Run
 ) -> tuple[Array, Array]:
-    """Tables of shape (stages, 256, dim), and what they leave of each point."""
+    """Tables of shape (stages, 256, dim) from some of the points, and what they leave of each."""
     tables = np.empty((stages, CENTERS, points.shape[1]), np.float32)
     beams = points[:, None]
     with threadpool_limits(1, "blas"), run.progress("Training RQ", stages) as advance:
         for stage in range(stages):
             # Encoding keeps several codes in play, so a stage must serve the runners-up too.
-            kept = beams[:, :_TRAINED_BEAM].reshape(-1, points.shape[1])
-            repeated = None if weights is None else np.repeat(weights, len(kept) // len(points))
+            kept = beams[trained, :_TRAINED_BEAM].reshape(-1, points.shape[1])
+            repeated = None if weights is None else np.repeat(weights, len(kept) // len(weights))
             tables[stage] = trainer.centers(kept, CENTERS, repeated, run.quiet().child(stage))
             beams = _extend(beams, tables[stage], run)
             advance()

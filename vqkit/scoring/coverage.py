@@ -34,7 +34,7 @@ class Coverage:
         running = np.cumsum(errors, axis=1)
         within = 1 - (ends[blocks] - shares * ends[-1]) / self._block_errors[blocks]
         places = (running <= within[:, None] * running[:, -1:]).sum(axis=1).clip(max=_BLOCK - 1)
-        return (blocks * _BLOCK + places).clip(max=len(self._ids) - 1)  # type: ignore[no-any-return]
+        return np.asarray((blocks * _BLOCK + places).clip(max=len(self._ids) - 1))
 
     def add_best(self, rows: Array) -> int:
         """Choose the one of these rows that leaves the least error, and return it."""

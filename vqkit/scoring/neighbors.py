@@ -39,7 +39,7 @@ def _least(distances: Array, count: int) -> Array:
         keys.partition(count - 1, axis=1)
         keys = keys[:, :count].copy()
     keys.sort(axis=1)
-    return keys[:, :count] & mask
+    return np.asarray(keys[:, :count] & mask)
 
 
 def closest_centers(probes: Scorer, table: CenterTable, count: int) -> Array:
@@ -57,7 +57,7 @@ def _inwardness(means: Array) -> Array:
     """How far short of the outermost center's squared length each center's falls."""
     offsets = means - means.mean(axis=0)
     lengths = np.vecdot(offsets, offsets).astype(np.float32)
-    return lengths.max() - lengths  # type: ignore[no-any-return]
+    return np.asarray(lengths.max() - lengths)
 
 
 def fit_neighborhood(
@@ -87,7 +87,8 @@ def fit_neighborhood(
 
 
 def neighbor_lists(scorer: Scorer, means: Array, neighborhood: Neighborhood) -> Candidates:
-    """For each center: itself, then the `width - 1` others that its rows are likeliest to prefer."""
+    """For each center: itself, then the `width - 1` others that its rows are likeliest to
+    prefer."""
     k, width = len(means), neighborhood.width
     if width >= k:
         return Candidates.of((np.arange(k)[:, None] + np.arange(k)) % k)
@@ -125,7 +126,8 @@ def group_centers(centers: Scorer, means: Array, count: int) -> tuple[Array, Arr
 def _local_blocks(
     centers: Scorer, means: Array, table: CenterTable, reach: int
 ) -> list[tuple[Array, Array]]:
-    """Groups of centers, each with the sorted centers around it, so that not all pairs are scored."""
+    """Groups of centers, each with the sorted centers around it, so that not all pairs are
+    scored."""
     pivots, groups = group_centers(centers, means, len(means) // _CENTERS_PER_PIVOT)
     around = closest_centers(centers.with_points(pivots), table, reach)
     ordered = Tiles.grouped(np.arange(len(means), dtype=np.int32), groups, len(pivots)).ids

@@ -41,7 +41,8 @@ def rough_route(scorer: Scorer, means: Array) -> list[Hop]:
 def follow(
     scorer: Scorer, route: Sequence[Hop], labels: Array | None = None
 ) -> tuple[Array, Array]:
-    """Each row's label and squared distance at the end of the route, from its start or from labels."""
+    """Each row's label and squared distance at the end of the route, from its start or from
+    labels."""
     ids = np.arange(len(scorer), dtype=np.int32)
     labels = np.zeros(len(ids), np.int32) if labels is None else labels.copy()
     distances = np.empty(len(ids), np.float32)

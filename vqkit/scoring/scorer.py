@@ -188,17 +188,19 @@ class Scorer:
         self.run.map(scan, self.run.split(len(groups), work, 4 if work > 2e7 else 1))
         return found
 
-    def distances(self, table: CenterTable, ids: Array, centers: Array | None = None) -> Array:
+    def distances(
+        self, table: CenterTable, ids: Array, centers: Array | None = None, out: Array | None = None
+    ) -> Array:
         """The squared distance from each of some rows to each of some centers, or to all."""
         listed = np.arange(len(table.values), dtype=np.int32) if centers is None else centers
-        out = np.empty((len(ids), len(listed)), np.float32)
+        table_out = np.empty((len(ids), len(listed)), np.float32) if out is None else out
 
         def fill(part: slice) -> None:
-            distance_table(self.values, self.norms, ids[part], *table, listed, out[part])
+            distance_table(self.values, self.norms, ids[part], *table, listed, table_out[part])
 
         parts = len(self.run.split(len(ids), len(ids) * self.cost(len(listed))))
         self.run.map(fill, spans(len(ids), 16 * max(1, -(-len(ids) // (16 * parts)))))
-        return out
+        return table_out
 
     def absorb(
         self, clusters: Clusters, ids: Array, labels: Array, table: CenterTable | None = None

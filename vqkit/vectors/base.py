@@ -24,7 +24,7 @@ def _as_float32(block: Array) -> Array:
         widen_halves(read_only(halves.view(np.uint16).ravel()), floats.view(np.uint32).ravel())
         return floats
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.require(block, np.float32, "CAE")
+        return np.require(block, np.float32, ["C", "A", "E"])
 
 
 class Vectors(ABC):
@@ -35,7 +35,8 @@ class Vectors(ABC):
     grain: int | None = None
     """For formats that decode many rows at once, how many. They are best read once, in order."""
     has_distances = False
-    """Whether these are true neighbors, whose file has their distances under the key "distances"."""
+    """Whether these are true neighbors, whose file has their distances under the key
+    "distances"."""
     portable = False
     """Whether another process with the same files can read these rows from a pickle."""
 
@@ -175,7 +176,7 @@ class ArrayVectors(Vectors):
             raise InputError(
                 f"{name} must be two-dimensional, rows by columns, but its shape is {array.shape}"
             )
-        super().__init__(name, *array.shape, array.dtype)
+        super().__init__(name, len(array), array.shape[1], array.dtype)
         self._array = array
 
     def stored(self, rows: Selection) -> Array:

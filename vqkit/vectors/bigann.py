@@ -1,4 +1,5 @@
-"""big-ann .fbin, .u8bin, .i8bin and .ibin: the row count and dimension as uint32, then the values."""
+"""big-ann .fbin, .u8bin, .i8bin and .ibin: the row count and dimension as uint32, then the
+values."""
 
 from pathlib import Path
 from typing import IO

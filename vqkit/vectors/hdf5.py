@@ -45,7 +45,7 @@ class Hdf5Vectors(Vectors):
             tables = (n for n, d in datasets.items() if d.ndim == 2 and d.dtype.kind in "fiub")
             self._key = request.choose(path, "dataset", tables)
             dataset = datasets[self._key]
-            super().__init__(str(path), *dataset.shape, dataset.dtype)
+            super().__init__(str(path), dataset.shape[0], dataset.shape[1], dataset.dtype)
             self.has_distances = self._key == "neighbors" and "distances" in datasets
             named = file.attrs.get("distance")
             if named is not None:

@@ -86,7 +86,10 @@ class MappedVectors(Vectors):
 
 
 class Spool:
-    """A temporary file for rows that can only be decoded from their start. It goes with its owner."""
+    """A temporary file for rows that can only be decoded from their start.
+
+    It goes with its owner.
+    """
 
     def __init__(self, chunks: Iterable[Any], source: Path) -> None:
         descriptor, name = tempfile.mkstemp(prefix="vqkit-")

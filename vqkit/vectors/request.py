@@ -51,11 +51,12 @@ def find_name(path: Path, kind: str, wanted: str, names: Iterable[str]) -> str:
 @contextmanager
 def reading(path: Path, what: str, *faults: type[Exception]) -> Iterator[None]:
     """Turn the faults that a format's library raises for a bad file into InputError."""
+    caught: tuple[type[Exception], ...] = (OSError, *faults)
     try:
         yield
     except InputError:
         raise
-    except (OSError, *faults) as error:
+    except caught as error:
         if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError):
             raise InputError(f"can't read {path}: {os.strerror(error.errno or 2)}") from error
         raise InputError(f"{path} is truncated, damaged or not {what}: {error}") from error

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from vqkit.arrays import Array
 from vqkit.errors import ColumnWarning, InputError, optional_module
 from vqkit.vectors.request import Request, find_name
 
-_SIDE_NAME = re.compile(
+SIDE_NAME = re.compile(
     r"(?i:|#|no\.?|nr\.?|row|rowid|key|uid|uuid|idx|unnamed: ?\d+|__index_level_\d+__"
     r"|(.*[ _.-])?(ids?|index|labels?|class|target|category|cluster|species))|.*[a-z](Id|ID|Label)"
 )
@@ -27,7 +27,11 @@ def find_column(source: Path, wanted: str, names: list[str]) -> str:
 
 
 def choose_features(
-    source: Path, request: Request, names: list[str], numeric: list[str]
+    source: Path,
+    request: Request,
+    names: list[str],
+    numeric: list[str],
+    blank: Collection[str] = (),
 ) -> list[str]:
     """The key's columns, or else the numeric ones that aren't named like ids or labels."""
     if request.key is not None:
@@ -40,10 +44,11 @@ def choose_features(
             raise InputError(f"the column {text[0]!r} of {source} doesn't hold numbers")
         return chosen
     asked = {find_column(source, name, names) for name in request.side_columns}
-    chosen = [n for n in numeric if n not in asked and not _SIDE_NAME.fullmatch(n.strip())]
+    chosen = [n for n in numeric if n not in asked and not SIDE_NAME.fullmatch(n.strip())]
     if not chosen:
         raise InputError(f"{source} has no columns of features. It has: {', '.join(names)}.")
-    if left_out := [name for name in names if name not in chosen and name not in asked]:
+    expected = {*chosen, *asked, *blank}
+    if left_out := [name for name in names if name not in expected]:
         warnings.warn(
             f"{source}: left out as text, ids or labels: {', '.join(map(repr, left_out))}."
             " To choose the features yourself, list them in key= (--key).",
@@ -70,7 +75,7 @@ def lists_as_rows(column: Any, dim: int, locate: Callable[[int], str]) -> Array:
         raise InputError(f"{locate(row)} has {widths[row]} values, but the first row has {dim}")
     values = column.flatten()
     _require_present(values, lambda at: f"{locate(at // dim)}: column {at % dim} is missing")
-    return values.to_numpy().reshape(-1, dim)  # type: ignore[no-any-return]
+    return np.asarray(values.to_numpy().reshape(-1, dim))
 
 
 def arrow_values(column: Any, name: str, locate: Callable[[int], str]) -> Array:

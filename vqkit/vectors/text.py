@@ -27,14 +27,10 @@ class TextVectors(MappedVectors):
             self._features = [request.choose(path, "column", layout.lists())]
             dim = len(layout.cells[self._features[0]][0].strip("[]").replace(",", " ").split())
         else:
-            used = [
-                n
-                for n in layout.names
-                if layout.cells[n] or (layout.has_header and n[:2].strip(" ("))
-            ]
-            # A named column without any value is a feature that is missing, not text to ignore.
-            numeric = layout.numeric()
-            self._features = choose_features(path, request, used, numeric)
+            used = [name for name in layout.names if layout.cells[name]]
+            self._features = choose_features(
+                path, request, layout.names, layout.numeric(), set(layout.names) - set(used)
+            )
             if request.key is None:
                 self._refuse_unnamed_side_columns()
             dim = len(self._features)
@@ -48,13 +44,10 @@ class TextVectors(MappedVectors):
         if self._layout.has_header or len(cells) < 2:
             return
         whole = {name for name, texts in cells.items() if all(map(str.isdecimal, texts))}
-        for name in whole & {self._features[0], self._features[-1]}:
+        edges = [self._features[0], self._features[-1]]
+        for name in filter(whole.__contains__, edges):
             counts = len(cells[name]) > 4 and (np.diff(list(map(float, cells[name]))) == 1).all()
-            if (
-                counts
-                or whole <= {self._features[0], self._features[-1]} != whole | set(cells)
-                or whole == {name}
-            ):
+            if counts or (whole <= set(edges) and whole != set(cells)):
                 raise InputError(
                     f"{self.name} has no header, and column {name} looks like ids or labels."
                     " List the features in key= (--key), such as 1-4, counting from 1,"

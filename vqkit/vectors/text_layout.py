@@ -1,12 +1,15 @@
 """Working out how a CSV file is laid out, from its first lines."""
 
 import csv
+import itertools
+import operator
 import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from vqkit.errors import InputError
+from vqkit.vectors.tables import SIDE_NAME
 
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 21
 _NUMBER = re.compile(
@@ -65,7 +68,7 @@ def _fitness(lines: list[str], delimiter: str) -> tuple[bool, float]:
     """Whether this delimiter splits the lines, and the share of their text that is then numbers."""
     rows = [cells for *_, cells in _records(lines, delimiter)][-20:]
     text = sum(len(cell) + 1 for cells in rows for cell in cells)
-    numbers = sum(len(cell) + 1 for cells in rows for cell in cells[:] if _values([cell]))
+    numbers = sum(len(cell) + 1 for cells in rows for cell in cells if _values([cell]))
     splits = bool(rows) and Counter(map(len, rows)).most_common(1)[0][0] > 1 and numbers > 0
     return splits, numbers / max(text, 1)
 
@@ -82,24 +85,10 @@ def read_layout(path: Path) -> Layout:
     if not with_values:
         raise InputError(f"{path} has no rows of numbers")
     width = Counter(map(len, with_values)).most_common(1)[0][0]
-    usual = Counter(map(_values, with_values)).most_common(1)[0][0]
-
-    # Data starts at the first full row, or above it where rows with a bad cell come first.
-    first = next(i for i, (*_, cells) in enumerate(records) if _values(cells) >= usual)
-    while (
-        first
-        and 2 * _values(records[first - 1][2]) >= usual
-        and _values(records[first - 1][2][:1] or [""]) + (usual < width)
-    ):
-        first -= 1
-    header = records[first - 1][2] if first else []
-    if _is_count(records[first][2]) and len(records) > first + 1:  # pandas's names for an array
-        header, first = records[first][2], first + 1
+    header, first = _find_header([cells for *_, cells in records], with_values, width)
     if len(header) == width - 1 and width > 2 and all(header):  # R leaves the row names unnamed
         header = ["", *header]
-    has_header = sum(map(bool, header)) > width / 2 or (
-        width == 2 and len(header) == 2 and header[0] == ""
-    )
+    has_header = bool(header)
     names = (header + [""] * width)[:width] if has_header else [str(i + 1) for i in range(width)]
     names = [
         name if names.index(name) == i else f"{name} ({i + 1})" for i, name in enumerate(names)
@@ -113,9 +102,58 @@ def read_layout(path: Path) -> Layout:
     return Layout(delimiter, point, records[first][0], names, has_header, cells)
 
 
-def _is_count(cells: list[str]) -> bool:
-    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
-    return len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]
+def _find_header(
+    records: list[list[str]], with_values: list[list[str]], width: int
+) -> tuple[list[str], int]:
+    """The header, if there is one, and the number of the first record of data."""
+    full = [cells for cells in with_values if len(cells) == width]
+    numeric = [i for i in range(width) if 2 * _values([cells[i] for cells in full]) > len(full)]
+
+    def values_and_words(cells: list[str]) -> tuple[int, int]:
+        mine = [cells[i] for i in numeric if i < len(cells) and cells[i]]
+        return _values(mine), len(mine) - _values(mine)
+
+    complete = next(
+        (
+            i
+            for i, cells in enumerate(records)
+            if len(cells) == width and values_and_words(cells)[0] == len(numeric)
+        ),
+        len(records) - 1,
+    )
+    if complete + 1 < len(records) and _names_are_numbers(*records[complete : complete + 2]):
+        return records[complete], complete + 1
+    headings = [
+        i
+        for i, cells in enumerate(records[:complete])
+        if operator.lt(*values_and_words(cells))
+        and (2 * sum(map(bool, cells)) > width or cells[0] == "")
+    ]
+    if not headings:
+        return [], next(
+            i for i, cells in enumerate(records) if _values(cells) and len(cells) >= width
+        )
+    # A line of units may follow the names.
+    names = max(reversed(headings), key=lambda i: len(set(records[i]) - {""}))
+    return records[names], headings[-1] + 1
+
+
+def _names_are_numbers(cells: list[str], following: list[str]) -> bool:
+    """Whether a row of numbers is a header, such as years or pandas's 0, 1, 2."""
+    numbers = [cell for cell in cells if _values([cell])]
+    if not all(map(str.isdecimal, numbers)):
+        return False
+    if any(
+        SIDE_NAME.fullmatch(cell) and cell and cell != below
+        for cell, below in zip(cells, following, strict=False)
+    ):
+        return True
+    counts_up = len(numbers) > 1 and all(
+        int(b) - int(a) == 1 for a, b in itertools.pairwise(numbers)
+    )
+    return counts_up and (
+        cells[0] == "" or not any(cell.lstrip("-").isdecimal() for cell in following[1:])
+    )
 
 
 def _decimal_point(path: Path, cells: list[str]) -> str:

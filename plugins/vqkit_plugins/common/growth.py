@@ -23,6 +23,7 @@ from vqkit.kernels import (
     splat,
     squared_distance,
     store,
+    unsigned,
     weight_of,
     where_less,
 )
@@ -95,7 +96,7 @@ def _loosen_bounds(
         if drifts[center] > largest:
             farthest, largest = center, drifts[center]
     for row in range(len(ids)):
-        upper[row] += drifts[np.uint32(labels[row])]
+        upper[row] += drifts[unsigned(labels[row])]
         lower[row] -= second if labels[row] == farthest else largest
 
 
@@ -123,7 +124,7 @@ def _converge(
         _loosen_bounds(values, ids, centers, moved[:moved_count], drifts, state, work)
         count = 0
         for row in range(len(ids)):
-            doubtful[np.uint32(count)] = row
+            doubtful[unsigned(count)] = row
             count += upper[row] * np.float32(1.00001) > lower[row]
         for start in range(0, count, LANES):
             _score_tile(values, doubtful, start, min(start + LANES, count), centers, ids[:k], work)

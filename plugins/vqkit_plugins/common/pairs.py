@@ -47,7 +47,8 @@ class Pairs:
     def map(
         self, task: Callable[[slice], Value], lines: int, columns: int, title: str | None = None
     ) -> list[Value]:
-        """Run a task for each block of lines whose distances to so many columns fit in the cache."""
+        """Run a task for each block of lines whose distances to so many columns fit in the
+        cache."""
         return self._run.map(
             task, vqkit.spans(lines, 16 * max(2, (1 << 13) // max(1, columns))), title
         )

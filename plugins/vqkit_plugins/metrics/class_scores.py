@@ -113,13 +113,15 @@ class Nmi(_ClassScore):
 
 @dataclass(frozen=True)
 class Accuracy(_ClassScore):
-    """The share of rows that are right under the best one-to-one matching of clusters to classes."""
+    """The share of rows that are right under the best one-to-one matching of clusters to
+    classes."""
 
     def _of(self, table: _Table) -> float:
         shape = len(table.cluster_sizes), len(table.class_sizes)
         if shape[0] * shape[1] > _LARGEST_MATCHING:
             raise vqkit.InputError(
-                f"accuracy takes {_LARGEST_MATCHING:,} pairs of a cluster and a class at most, not {shape[0]:,} × {shape[1]:,}"
+                f"accuracy takes {_LARGEST_MATCHING:,} pairs of a cluster and a class at"
+                f" most, not {shape[0]:,} × {shape[1]:,}"
             )
         counts = np.zeros(shape)
         counts[table.clusters, table.classes] = table.counts

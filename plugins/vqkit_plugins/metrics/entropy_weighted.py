@@ -10,7 +10,8 @@ from vqkit import Array
 
 @dataclass(frozen=True)
 class EntropyWeighted:
-    """Euclidean distance on columns scaled to [0, 1], each weighted by how uneven it is (Sheng, 2016)."""
+    """Euclidean distance on columns scaled to [0, 1], each weighted by how uneven it is
+    (Sheng, 2016)."""
 
     def fit(self, vectors: vqkit.Vectors, weights: Array | None, run: vqkit.Run) -> vqkit.Space:
         columns, low, span = column_weights(vectors, weights, run)

@@ -1,4 +1,7 @@
-"""The assignment problem, by the Hungarian method. SciPy has it, but is too large to require for this."""
+"""The assignment problem, by the Hungarian method.
+
+SciPy has it, but is too large to require for this.
+"""
 
 import numpy as np
 

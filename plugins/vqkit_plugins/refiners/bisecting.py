@@ -43,9 +43,12 @@ class Bisecting:
     )
     then: Refiner | None = option(None, "a refiner to run over all clusters afterwards")
 
+    seeds_parts = True
+
     def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
         # Rows stay in random order, so that a cluster's first few are a fair sample of it.
-        heap, whole = [_Leaf((-np.inf, 0), run.rng.permutation(len(rows)).astype(np.int32))], []
+        heap = [_Leaf((-np.inf, 0), run.rng.permutation(len(rows)).astype(np.int32))]
+        whole: list[_Leaf] = []  # those that can't be split
         numbers = iter(range(1, 2 * k))
         rows.scorer(k)  # code the rows once, for all splits
         with run.progress("Splitting", k - 1) as advance:

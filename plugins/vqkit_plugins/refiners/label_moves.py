@@ -7,8 +7,10 @@ float64 by the means of that moment, so the moves are the same as without the sc
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from functools import partial
+from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
 
@@ -21,9 +23,11 @@ from vqkit.kernels import (
     move_gain,
     move_row,
     squared_distance,
+    unsigned,
     weight_of,
 )
 
+_TASK_COST = 4e5  # processor cycles
 _GROUP = 32  # clusters that are screened together, with vector instructions
 
 
@@ -97,7 +101,7 @@ def _choose(
         done += stop - start
         any_near = False
         for j in range(start, stop):
-            any_near |= _may_cost_less(screen, i, np.uint64(j), limit, radius > 0)
+            any_near |= _may_cost_less(screen, i, unsigned(j), limit, radius > 0)
         for j in range(start, stop if any_near else start):
             if j != source and _may_cost_less(screen, i, j, limit, radius > 0):
                 joining = change_in_error(means[j], masses[j], row, weight, pole, radius)
@@ -129,7 +133,7 @@ def _move_batch(
         screen.lengths[j] = np.sqrt(squared_distance(pole, means[j])) if radius else 0
     total = 0.0
     for i in range(len(ids)):
-        row, source, weight = values[ids[i]], np.int64(labels[ids[i]]), weight_of(weights, ids[i])
+        row, source, weight = values[ids[i]], int(labels[ids[i]]), weight_of(weights, ids[i])
         if sizes[source] == 1 or masses[source] <= weight:
             continue
         target = _choose(
@@ -152,30 +156,68 @@ def _move_batch(
     return total
 
 
-def _screen(rough: vqkit.Scorer, exact: vqkit.Scorer, means: Array, ids: Array) -> _Screen:
-    ratio = exact.frame.scale / rough.frame.scale
-    moved = (
-        means
-        if not rough.coded
-        else (means / exact.frame.scale - rough.frame.low) * rough.frame.scale
-    )
-    table = rough.table(moved.astype(np.float32) if rough.coded else moved)
+def _prepare_screen(
+    rough: vqkit.Scorer, exact: vqkit.Scorer, means: Array, ids: Array
+) -> tuple[_Screen, list[Callable[[], object]]]:
+    """A screen of these rows against the means as they are now, and the tasks that fill it."""
+    ratio = np.float32(exact.frame.scale / rough.frame.scale)
     if rough.coded:
+        working = np.empty(means.shape, np.float32)
+        np.subtract(
+            means, rough.frame.low * np.float64(exact.frame.scale), out=working, casting="same_kind"
+        )
+        table = rough.table(np.divide(working, ratio, out=working))
         row_slack, slack = (
             np.sqrt(rough.errors[ids]) + np.float32(1e-4 * rough.dim),
             table.slack * 1.0001,
         )
     else:  # a mean is rounded to float32
-        row_slack, slack = np.zeros(len(ids), np.float32), 1e-7 * np.sqrt(np.vecdot(means, means))
-    slacks = ((part * ratio).astype(np.float32) for part in (row_slack, slack))
-    rounding = np.float32(0.05 * rough.dim * rough.coded)
-    return _Screen(
-        rough.distances(table, ids),
-        np.float32(ratio**2),
+        table, row_slack = rough.table(means), np.zeros(len(ids), np.float32)
+        slack = (1e-7 * np.sqrt(np.vecdot(means, means))).astype(np.float32)
+    distances, rounding = (
+        np.empty((len(ids), len(means)), np.float32),
+        np.float32(0.05 * rough.dim * rough.coded),
+    )
+    screen = _Screen(
+        distances,
+        ratio**2,
         rounding,
-        *slacks,
+        row_slack * ratio,
+        slack * ratio,
         *np.empty((2, len(means)), np.float32),
     )
+    parts = vqkit.spans(len(ids), 16 * max(1, int(_TASK_COST / 16 / rough.cost(len(means)))))
+    return screen, [
+        partial(rough.distances, table, ids[part], out=distances[part]) for part in parts
+    ]
+
+
+def _visit_all(
+    rough: vqkit.Scorer,
+    exact: vqkit.Scorer,
+    takes_first: bool,
+    state: tuple[Array, ...],
+    run: vqkit.Run,
+) -> float:
+    """One pass, in a fresh random order. Returns its gain."""
+    (k, _), order = state[1].shape, run.rng.permutation(len(exact)).astype(np.int32)
+    begins = run.rng.integers(k if takes_first else 1, size=len(order))
+    # Means drift within a batch by about its share of the rows, which widens the screen.
+    batches = vqkit.spans(len(order), int(np.clip(len(order) // 24, 128, max(128, (1 << 20) // k))))
+    screen, tasks = _prepare_screen(rough, exact, state[1], order[batches[0]])
+    run.map(lambda task: task(), tasks)
+    gain = 0.0
+    for batch, following in zip(batches, [*batches[1:], slice(0, 0)], strict=True):
+        # Other threads screen the next batch while this one's rows move.
+        upcoming, tasks = _prepare_screen(rough, exact, state[1], order[following])
+        slack, visit = screen.slack.copy(), (order[batch], begins[batch], takes_first, screen)
+        move: Callable[[], object] = partial(
+            _move_batch, exact.values, exact.weights, *visit, *exact.sphere, *state
+        )
+        gain += cast(float, run.map(lambda task: task(), [move, *tasks])[0])
+        upcoming.slack[:] += screen.slack * 1.00001 - slack
+        screen = upcoming
+    return gain
 
 
 @dataclass(frozen=True)
@@ -192,19 +234,9 @@ class _LabelMoves:
         )
         state = labels, clusters.means, clusters.masses, vqkit.cluster_sizes(labels, k)
         error, history = exact.error(clusters), []
-        # Means drift within a batch by about its share of the rows, which widens the screen.
-        batches = vqkit.spans(
-            len(rows), int(np.clip(len(rows) // 64, 128, max(128, (1 << 20) // k)))
-        )
         with run.progress("Training", self.passes) as advance:
             for _ in range(self.passes):
-                order = run.rng.permutation(len(rows)).astype(np.int32)
-                begins = run.rng.integers(k if self.takes_first else 1, size=len(rows))
-                gain = 0.0
-                for batch in batches:
-                    screen = _screen(rough, exact, clusters.means, order[batch])
-                    visit = order[batch], begins[batch], self.takes_first, screen
-                    gain += _move_batch(exact.values, exact.weights, *visit, *exact.sphere, *state)
+                gain = _visit_all(rough, exact, self.takes_first, state, run)
                 error = max(0.0, error - gain)
                 history.append(error / clusters.masses.sum() / exact.frame.scale**2)
                 if gain == 0:
@@ -215,7 +247,8 @@ class _LabelMoves:
 
 @dataclass(frozen=True)
 class FastMove(_LabelMoves):
-    """Move each row in turn to the first cluster that lowers the error, scanning from a random one."""
+    """Move each row in turn to the first cluster that lowers the error, scanning from a
+    random one."""
 
     takes_first = True
 

@@ -10,14 +10,15 @@ from vqkit import Partition, option
 
 @dataclass(frozen=True)
 class Lloyd:
-    """Classic k-means: give each row its exactly nearest center, then average, until nothing moves."""
+    """Classic k-means: give each row its exactly nearest center, then average, until
+    nothing moves."""
 
     passes: int = option(300, "the most passes", least=1)
 
     def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
         start = seeder.seed(rows, k, run)
         rows.array()  # every pass reads all rows twice
-        centers, labels, history = start.centers_for(rows, k), None, []
+        centers, labels, history = start.centers_for(rows, k), np.full(len(rows), -1), []
         with run.progress("Training", self.passes) as advance:
             for _ in range(self.passes):
                 previous, nearest = labels, rows.nearest(centers)[0]
@@ -26,7 +27,7 @@ class Lloyd:
                 centers = sums.centers(rows.unit_centers, idle=centers)
                 history.append(sums.distortion(centers))
                 # Rounding can swap near ties forever, so no gain also counts as converged.
-                if previous is not None and (
+                if len(history) > 1 and (
                     np.array_equal(labels, previous) or history[-1] >= history[-2]
                 ):
                     break

@@ -12,7 +12,8 @@ from vqkit_plugins.common.pairs import Pairs, max_rows_option
 
 @dataclass(frozen=True)
 class DensityFirst:
-    """Start at the densest row, then add rows with tight neighborhoods far from those chosen (Liang)."""
+    """Start at the densest row, then add rows with tight neighborhoods far from those
+    chosen (Liang)."""
 
     max_rows: int = max_rows_option()
 
@@ -71,7 +72,7 @@ def _add_claims(distances: Array, low: Array, high: Array, weights: Array, claim
             within = np.float32((distances[i, j] >= low[j]) & (distances[i, j] < high[j]))
             mass += within * weights[j]
             spread += within * weights[j] * np.sqrt(distances[i, j])
-            others += within * np.float32(distances[i, j] > 0)
+            others += np.float64(within * np.float32(distances[i, j] > 0))
         claims[i, 0], claims[i, 1], claims[i, 2] = mass, spread, others
 
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,13 +14,14 @@ from vqkit_plugins.common.pairs import Pairs, max_rows_option
 from vqkit_plugins.seeders.hierarchical import Hierarchical
 
 _EXACT_WORK = 1.5e12
-_ROWS_PER_GROUP = 16
-_FIRST_TRIED = 32
+_ROWS_PER_GROUP = 10
+_FIRST_TRIED = 64
 
 
 @dataclass(frozen=True)
 class FastGlobalKMeans:
-    """Add centers one at a time, at the row that lowers the error most by itself, then run Lloyd."""
+    """Add centers one at a time, at the row that lowers the error most by itself, then run
+    Lloyd."""
 
     max_rows: int = max_rows_option()
     candidates: int | None = option(
@@ -49,14 +51,22 @@ def _add_bounds(distances: Array, groups: Array, bounds: Array) -> None:
 
     Within a group, what row j saves is linear in j's offset from the group's mean. So its mean
     and a bound on its spread are known, and they bound its positive part (Scarf, 1958).
+    Beyond the group's reach, none of its rows saves anything.
     """
-    masses, mean_savings, spreads, widths = groups[0], groups[1], groups[2], groups[3]
+    masses, mean_savings, spreads, widths, reaches = (
+        groups[0],
+        groups[1],
+        groups[2],
+        groups[3],
+        groups[4],
+    )
     for i in range(len(distances)):
         total = np.float32(0)
         for g in range(distances.shape[1]):
             mean = mean_savings[g] - distances[i, g]
             spread = spreads[g] + np.float32(2) * widths[g] * np.sqrt(distances[i, g])
-            total += masses[g] * (mean + np.sqrt(mean * mean + spread * spread))
+            twice = masses[g] * (mean + np.sqrt(mean * mean + spread * spread))
+            total += twice if distances[i, g] < reaches[g] else np.float32(0)
         bounds[i] = total / 2
 
 
@@ -67,19 +77,39 @@ class _Chooser:
         self._pairs, self._run = pairs, run
 
     def __call__(self, growth: Growth, errors: Array, tried: Array) -> int:
-        if len(tried) > 1024 and errors.any() and 1e-15 < errors.max() < 1e15:
-            bounds = self._bounds(errors, tried)
-            promising = tried[np.argpartition(-bounds, _FIRST_TRIED)[:_FIRST_TRIED]]
-            tried = tried[bounds * 1.01 >= self._gains(errors, promising).max()]
-        return int(tried[self._gains(errors, tried).argmax()])
+        pairs = self._pairs
+        if len(tried) <= 1024 or not 1e-15 < errors.max() < 1e15:
+            return int(tried[self._gains(errors, tried, lambda _: pairs.ids).argmax()])
+        (labels, _, means, _), groups = self._groups, self._describe_groups(errors)
+        table, bounds = pairs.scorer.off_sphere().table(means), np.empty(len(tried))
 
-    def _gains(self, errors: Array, tried: Array) -> Array:
+        def bound(part: slice) -> None:
+            _add_bounds(pairs.scorer.distances(table, tried[part]), groups, bounds[part])
+
+        def within_reach(rows: Array) -> Array:
+            return np.asarray(
+                pairs.ids[(pairs.scorer.distances(table, rows) < groups[-1]).any(axis=0)[labels]]
+            )
+
+        pairs.map(bound, len(tried), len(means))
+        # Bounds are loosest for some outliers, so the rows tried first are spread over the top.
+        promising = tried[np.argsort(-bounds)[: len(tried) // 4 : len(tried) // 4 // _FIRST_TRIED]]
+        tried = tried[bounds * 1.001 >= self._gains(errors, promising, within_reach).max()]
+        tried = tried[np.argsort(labels[tried], kind="stable")]  # so that a block's rows are near
+        gains = self._gains(errors, tried, within_reach)
+        return int(tried[gains >= gains.max() * (1 - 1e-12)].min())
+
+    def _gains(self, errors: Array, tried: Array, served: Callable[[Array], Array]) -> Array:
+        """`served(rows)` lists the rows that any of these could be nearer to."""
         pairs, gains = self._pairs, np.empty(len(tried))
-        pairs.map(
-            lambda part: _add_gains(pairs.between(tried[part]), errors, pairs.weights, gains[part]),
-            len(tried),
-            len(pairs),
-        )
+
+        def add(part: slice) -> None:
+            near = served(tried[part])
+            _add_gains(
+                pairs.between(tried[part], near), errors[near], pairs.weights[near], gains[part]
+            )
+
+        pairs.map(add, len(tried), len(pairs))
         return gains
 
     @cached_property
@@ -90,12 +120,25 @@ class _Chooser:
         labels = (
             Hierarchical().seed(pairs.rows, count, self._run.child("groups")).labels_for(pairs.rows)
         )
-        means, masses, errors = scorer.clusters(pairs.ids, labels, count)
+        means, masses, _ = scorer.clusters(pairs.ids, labels, count)
         offsets = scorer.points(pairs.ids) - means[labels]
-        # A group's spread along any direction is at most that along all together.
-        return labels, np.vecdot(offsets, offsets), means, np.sqrt(errors / masses.clip(1e-300))
+        weighted = offsets * np.sqrt(scorer.weights_of(pairs.ids) / masses[labels])[:, None]
+        members = np.split(
+            weighted[np.argsort(labels)], np.cumsum(np.bincount(labels, minlength=count))[:-1]
+        )
+        # The variance along any direction is at most the covariance's Frobenius norm.
+        products = (
+            rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows for rows in members
+        )
+        return (
+            labels,
+            np.vecdot(offsets, offsets),
+            means,
+            np.array([np.vdot(p, p) for p in products]) ** 0.25,
+        )
 
-    def _bounds(self, errors: Array, tried: Array) -> Array:
+    def _describe_groups(self, errors: Array) -> Array:
+        """What `_add_bounds` needs to know of each group."""
         pairs, (labels, radii, means, widths) = self._pairs, self._groups
         masses = np.bincount(labels, pairs.weights, len(means))
         savings, shares = errors - radii, pairs.weights / masses[labels]
@@ -103,16 +146,6 @@ class _Chooser:
         spreads = np.sqrt(
             np.bincount(labels, shares * (savings - mean_savings[labels]) ** 2, len(means))
         )
-        groups, bounds = (
-            np.array([masses, mean_savings, spreads, widths], np.float32),
-            np.empty(len(tried)),
-        )
-        table = pairs.scorer.off_sphere().table(means)
-        pairs.map(
-            lambda part: _add_bounds(
-                pairs.scorer.distances(table, tried[part]), groups, bounds[part]
-            ),
-            len(tried),
-            len(means),
-        )
-        return bounds
+        reaches = np.zeros(len(means))
+        np.maximum.at(reaches, labels, np.sqrt(radii) + np.sqrt(errors))
+        return np.array([masses, mean_savings, spreads, widths, 1.0001 * reaches**2], np.float32)

@@ -14,7 +14,8 @@ _EXACT_WORK = 5e10
 
 @dataclass(frozen=True)
 class GlobalKMeans:
-    """Add centers one at a time: try every row, run Lloyd, and keep the least error (Likas, 2003)."""
+    """Add centers one at a time: try every row, run Lloyd, and keep the least error (Likas,
+    2003)."""
 
     max_rows: int = max_rows_option()
     candidates: int | None = option(

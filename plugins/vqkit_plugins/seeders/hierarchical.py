@@ -47,7 +47,7 @@ def _shares(groups: Array, weights: Array | None, count: int, k: int) -> Array:
         claims = np.cumsum(masses * (shares < sizes))
         extra = np.diff(np.rint(claims / claims[-1] * missing), prepend=0).astype(np.int64)
         shares = np.minimum(shares + extra, sizes)
-    return shares  # type: ignore[no-any-return]
+    return shares
 
 
 def _divide(

@@ -17,7 +17,11 @@ from vqkit.vectors.opening import open_vectors
 def _names(settings: Settings, kind: str) -> list[str]:
     """What the plugin files offer."""
     files = {path.stem for path in settings.plugins}
-    return [f"{e.package}/{e.name}" for e in installed().entries if e.kind == kind and e.package in files]
+    return [
+        f"{e.package}/{e.name}"
+        for e in installed().entries
+        if e.kind == kind and e.package in files
+    ]
 
 
 def run(settings: Settings, report: Report) -> None:
@@ -25,7 +29,11 @@ def run(settings: Settings, report: Report) -> None:
     if settings.data:
         vectors = open_vectors(locate(settings.data[0]), settings.key)
         with Run() as loading:
-            rows, name, distance = vectors.load(loading), vectors.files()[0].name, distance or vectors.distance
+            rows, name, distance = (
+                vectors.load(loading),
+                vectors.files()[0].name,
+                distance or vectors.distance,
+            )
     else:
         rows = synthetic(2000 if settings.quick else 10_000, 32).base
     k = settings.k or min(50, max(2, len(rows) // 50))
@@ -41,16 +49,28 @@ def run(settings: Settings, report: Report) -> None:
     runs = {}
     for seeder, refiner in methods:
         report.working(f"{seeder} with {refiner}")
-        runs[seeder, refiner] = trials(rows, k, seeder, refiner, settings.runs(10), distance=distance, threads=settings.threads)
+        runs[seeder, refiner] = trials(
+            rows, k, seeder, refiner, settings.runs(10), distance=distance, threads=settings.threads
+        )
     report.keep("runs", [record for records in runs.values() for record in records])
-    title = f"{name}, {len(rows):,} × {rows.shape[1]}, k = {k}, {distance or 'l2'}: means of {len(settings.runs(10))} seeds"
-    report.table(title, [{"seeder": s, "refiner": r, **summary(records)} for (s, r), records in runs.items()])
+    title = (
+        f"{name}, {len(rows):,} × {rows.shape[1]}, k = {k}, {distance or 'l2'}: means"
+        f" of {len(settings.runs(10))} seeds"
+    )
+    report.table(
+        title, [{"seeder": s, "refiner": r, **summary(records)} for (s, r), records in runs.items()]
+    )
 
     def draw(panels: list[Any]) -> None:
         for (seeder, refiner), records in runs.items():
             points = np.array([(record["seconds"], record["distortion"]) for record in records])
             panels[0].scatter(*points.T, label=f"{seeder}, {refiner}", s=22)
-        panels[0].set(title=f"{name}, k = {k}: each seed's run", xlabel="seconds", ylabel="distortion", xlim=(0, None))
+        panels[0].set(
+            title=f"{name}, k = {k}: each seed's run",
+            xlabel="seconds",
+            ylabel="distortion",
+            xlim=(0, None),
+        )
         panels[0].legend(fontsize=8)
 
     report.plot("", draw, width=7)

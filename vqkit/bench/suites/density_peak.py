@@ -1,4 +1,5 @@
-"""Sheng and Zhang's experiment: density peaks with entropy weights, beside k-means and plain peaks."""
+"""Sheng and Zhang's experiment: density peaks with entropy weights, beside k-means and
+plain peaks."""
 
 from typing import Any
 
@@ -26,29 +27,59 @@ def _synthetic() -> tuple[Array, Array]:
     """Five blobs of unequal size in two columns, and two columns of wide, even noise."""
     rng = np.random.default_rng(0)
     classes = rng.choice(5, 1000, p=[0.3, 0.25, 0.2, 0.15, 0.1])
-    blobs = np.array([[2, 2], [2, 9], [9, 2], [9, 9], [16, 5]])[classes] + rng.normal(size=(1000, 2))
+    blobs = np.array([[2, 2], [2, 9], [9, 2], [9, 9], [16, 5]])[classes] + rng.normal(
+        size=(1000, 2)
+    )
     return np.hstack([blobs, rng.normal(100, 4, (1000, 2))]).astype(np.float32), classes
 
 
 def run(settings: Settings, report: Report) -> None:
-    sets = {"iris": load_table(settings, "iris"), "wine": load_table(settings, "wine"), "synthetic": _synthetic()}
+    sets = {
+        "iris": load_table(settings, "iris"),
+        "wine": load_table(settings, "wine"),
+        "synthetic": _synthetic(),
+    }
     table, results, weights = [], {}, {}
     for name, (rows, classes) in sets.items():
         k = len(np.unique(classes))
         for method, (seeder, refiner, distance) in _METHODS.items():
             seeds = settings.runs(100) if seeder == "random" else [0]
-            records = trials(rows, k, seeder, refiner, seeds, classes, _SCORES, distance=distance, threads=settings.threads)
+            records = trials(
+                rows,
+                k,
+                seeder,
+                refiner,
+                seeds,
+                classes,
+                _SCORES,
+                distance=distance,
+                threads=settings.threads,
+            )
             error = brief((mean(records, "distortion") or 0) * len(rows), 5)
-            figures = {figure: mean(records, figure, 3) for figure in ("passes", "seconds", *_SCORES)}
+            figures = {
+                figure: mean(records, figure, 3) for figure in ("passes", "seconds", *_SCORES)
+            }
             table.append({"data": name, "method": method, "squared error": error, **figures})
         results[name] = vqkit.cluster(rows, k, *_METHODS["the paper's"])
         weights[name] = (results[name].codebook.space.arrays()["scale"] * np.ptp(rows, axis=0)) ** 2
     report.table("Means over the runs. Squared errors are in each method's own space.", table)
-    report.table("Entropy weights", [{"data": name, "weights": " ".join(f"{w:.4f}" for w in values)} for name, values in weights.items()])
+    report.table(
+        "Entropy weights",
+        [
+            {"data": name, "weights": " ".join(f"{w:.4f}" for w in values)}
+            for name, values in weights.items()
+        ],
+    )
 
     rows, classes = sets["iris"]
     seeds_table = [
-        {"row": int(row), "seed": " ".join(f"{v:.2f}" for v in rows[row]), "its class's mean": " ".join(f"{v:.2f}" for v in rows[classes == classes[row]].mean(axis=0))}
+        {
+            "row": int(row),
+            "seed": " ".join(f"{v:.2f}" for v in rows[row]),
+            "its class's mean": " ".join(
+                f"{v:.2f}" for v in rows[classes == classes[row]].mean(axis=0)
+            ),
+        }
         for row in results["iris"].details["seed_rows"]
     ]
     report.table("The Iris seeds", seeds_table)

@@ -24,13 +24,21 @@ _SEARCHED = 2000  # queries
 def run(settings: Settings, report: Report) -> None:
     names = settings.data or (() if settings.quick else ("photo-sift", "wordnet-minilm"))
     for name in names or [None]:
-        data = synthetic(6000, 16, 300) if name is None else load_dataset(name, settings.key, settings.distance)
+        data = (
+            synthetic(6000, 16, 300)
+            if name is None
+            else load_dataset(name, settings.key, settings.distance)
+        )
         dim = data.base.shape[1]
         parts = max(m for m in range(1, max(1, dim // 8) + 1) if dim % m == 0)
         if settings.wants("quantizers"):
-            report.table(f"{data}: quantizers, under l2", _quantizers(data, parts, settings, report))
+            report.table(
+                f"{data}: quantizers, under l2", _quantizers(data, parts, settings, report)
+            )
         if settings.wants("lists"):
-            k = settings.k or 1 << (default_lists(len(data.base)).bit_length() - 1 - (len(data.base) < 500_000))
+            k = settings.k or 1 << (
+                default_lists(len(data.base)).bit_length() - 1 - (len(data.base) < 500_000)
+            )
             _indexes(data, k, parts, settings, report)
     report.name = "-".join(["index", *settings.data[:1]]) if len(settings.data) == 1 else "index"
 
@@ -39,11 +47,16 @@ def _quantizers(data: Dataset, parts: int, settings: Settings, report: Report) -
     faiss, table = load_faiss(), []
 
     def error(decoded: Array) -> float:
-        return brief(float(np.square(decoded - data.queries[:_SEARCHED]).sum(axis=1).mean(dtype=np.float64)), 6)
+        return brief(
+            float(np.square(decoded - data.queries[:_SEARCHED]).sum(axis=1).mean(dtype=np.float64)),
+            6,
+        )
 
     def train_faiss(factory: str) -> Any:
         index = faiss.index_factory(data.base.shape[1], factory)
-        index.train(data.base[: 100_000 if "RQ" in factory else None])  # faiss would use all rows for RQ
+        index.train(
+            data.base[: 100_000 if "RQ" in factory else None]
+        )  # faiss would use all rows for RQ
         return index
 
     for factory in (f"PQ{parts}", f"OPQ{parts},PQ{parts}", "RQ2x8" if settings.quick else "RQ8x8"):
@@ -53,11 +66,32 @@ def _quantizers(data: Dataset, parts: int, settings: Settings, report: Report) -
         ours, book = timed(partial(train, data.base), 3)
         theirs, index = timed(partial(train_faiss, factory + "np" * ("PQ" in factory)), 3)
         queries = data.queries[:_SEARCHED]
-        errors = {"held-out error": error(book.decode(book.encode(queries))), "faiss's error": error(index.sa_decode(index.sa_encode(queries)))}
-        table.append({"work": f"train {factory}", "seconds": brief(ours), "faiss's": brief(theirs), "× faster": brief(theirs / ours), **errors})
+        errors = {
+            "held-out error": error(book.decode(book.encode(queries))),
+            "faiss's error": error(index.sa_decode(index.sa_encode(queries))),
+        }
+        table.append(
+            {
+                "work": f"train {factory}",
+                "seconds": brief(ours),
+                "faiss's": brief(theirs),
+                "× faster": brief(theirs / ours),
+                **errors,
+            }
+        )
         if factory.startswith("PQ"):
-            ours, theirs = timed(partial(book.encode, data.base, threads=settings.threads), 3)[0], timed(partial(index.sa_encode, data.base), 3)[0]
-            table.append({"work": f"encode {factory}", "seconds": brief(ours), "faiss's": brief(theirs), "× faster": brief(theirs / ours)})
+            ours, theirs = (
+                timed(partial(book.encode, data.base, threads=settings.threads), 3)[0],
+                timed(partial(index.sa_encode, data.base), 3)[0],
+            )
+            table.append(
+                {
+                    "work": f"encode {factory}",
+                    "seconds": brief(ours),
+                    "faiss's": brief(theirs),
+                    "× faster": brief(theirs / ours),
+                }
+            )
     return table
 
 
@@ -68,7 +102,11 @@ def _read(index: Any, data: Dataset, recall: float) -> int:
     for number, ids in enumerate(list_ids(parts.core)):
         lists[ids, (lists[ids, 0] >= 0).astype(int)] = number
     centers = parts.core.quantizer.reconstruct_n(0, parts.core.nlist)
-    return round(rows_read(centers, lists, parts.transform(data.queries), data.truth, recall, parts.inner_product))
+    return round(
+        rows_read(
+            centers, lists, parts.transform(data.queries), data.truth, recall, parts.inner_product
+        )
+    )
 
 
 def _curve(index: Any, search: Any, data: Dataset) -> list[Row]:
@@ -78,15 +116,33 @@ def _curve(index: Any, search: Any, data: Dataset) -> list[Row]:
     for core.nprobe in (nprobe for nprobe in (2, 4, 8, 16, 32, 64) if nprobe <= core.nlist):
         seconds, (_, ids) = timed(partial(search, queries, 10), 1)
         sizes = np.array(list(map(len, list_ids(core))))
-        read = sizes[faiss.downcast_index(core.quantizer).search(Parts.of(index).transform(queries), core.nprobe)[1]].sum(axis=1).mean()
-        curve.append({"nprobe": core.nprobe, "recall": truth.recall(ids), "rows read": float(read), "queries a second": len(queries) / seconds})
+        read = (
+            sizes[
+                faiss.downcast_index(core.quantizer).search(
+                    Parts.of(index).transform(queries), core.nprobe
+                )[1]
+            ]
+            .sum(axis=1)
+            .mean()
+        )
+        curve.append(
+            {
+                "nprobe": core.nprobe,
+                "recall": truth.recall(ids),
+                "rows read": float(read),
+                "queries a second": len(queries) / seconds,
+            }
+        )
     return curve
 
 
 def _indexes(data: Dataset, k: int, parts: int, settings: Settings, report: Report) -> None:
     faiss, dim, coded = load_faiss(), data.base.shape[1], f"IVF{k},PQ{parts}"
     build = partial(vqkit.build, data.base, distance=data.distance, threads=settings.threads)
-    metrics = {"l2": faiss.METRIC_L2, **({"inner product": faiss.METRIC_INNER_PRODUCT} if data.distance == "cosine" else {})}
+    metrics = {
+        "l2": faiss.METRIC_L2,
+        **({"inner product": faiss.METRIC_INNER_PRODUCT} if data.distance == "cosine" else {}),
+    }
 
     def build_faiss(metric: int) -> Any:
         index = faiss.index_factory(dim, f"{coded}np", metric)
@@ -105,32 +161,75 @@ def _indexes(data: Dataset, k: int, parts: int, settings: Settings, report: Repo
     ours, compressed = timed(partial(build, coded), 3)
     theirs = {name: timed(partial(build_faiss, metric), 1) for name, metric in metrics.items()}
     their_seconds, their_compressed = list(theirs.values())[-1]
-    curves = {f"vqkit {coded}": _curve(compressed.faiss, compressed.search, data), f"faiss {coded}": _curve(their_compressed, their_compressed.search, data)}
+    curves = {
+        f"vqkit {coded}": _curve(compressed.faiss, compressed.search, data),
+        f"faiss {coded}": _curve(their_compressed, their_compressed.search, data),
+    }
     our_curve, their_curve = curves.values()
     point = their_curve[min(3, len(their_curve) - 1)]
-    recall = np.interp(np.log(point["rows read"]), np.log([p["rows read"] for p in our_curve]), [p["recall"] for p in our_curve])
-    times = {"seconds": brief(ours), "faiss's": brief(their_seconds), "× faster": brief(their_seconds / ours)}
-    recalls = {"rows read": round(point["rows read"]), "recall@10": round(float(recall), 4), "faiss's recall": round(point["recall"], 4)}
+    recall = np.interp(
+        np.log(point["rows read"]),
+        np.log([p["rows read"] for p in our_curve]),
+        [p["recall"] for p in our_curve],
+    )
+    times = {
+        "seconds": brief(ours),
+        "faiss's": brief(their_seconds),
+        "× faster": brief(their_seconds / ours),
+    }
+    recalls = {
+        "rows read": round(point["rows read"]),
+        "recall@10": round(float(recall), 4),
+        "faiss's recall": round(point["recall"], 4),
+    }
     report.table(f"{data}: building {coded}, {data.distance}", [{**times, **recalls}])
 
     report.working("spilled lists")
     plain, spilled, tuned = build(k), build(k, spill=0.5), build(k, recall=0.95)
-    reads = {"vqkit": _read(plain.faiss, data, 0.95), "vqkit, spill=0.5": _read(spilled.faiss, data, 0.95)}
+    reads = {
+        "vqkit": _read(plain.faiss, data, 0.95),
+        "vqkit, spill=0.5": _read(spilled.faiss, data, 0.95),
+    }
     reads |= {f"faiss, {name}": _read(index, data, 0.95) for name, (_, index) in theirs.items()}
-    table = [{"lists": name, "rows read": read, "× those with spill": brief(read / reads["vqkit, spill=0.5"])} for name, read in reads.items()]
+    table = [
+        {
+            "lists": name,
+            "rows read": read,
+            "× those with spill": brief(read / reads["vqkit, spill=0.5"]),
+        }
+        for name, read in reads.items()
+    ]
     report.table(f"{data}: rows read at recall@10 = 0.95, k = {k:,}", table)
     assert tuned.tuning is not None
     real = data.truth.recall(tuned.search(data.queries, 10)[1])
-    report.table(f"{data}: recall=0.95", [{"nprobe": tuned.nprobe, "on held-out rows": round(tuned.tuning.recall, 4), "on the real queries": round(real, 4)}])
+    report.table(
+        f"{data}: recall=0.95",
+        [
+            {
+                "nprobe": tuned.nprobe,
+                "on held-out rows": round(tuned.tuning.recall, 4),
+                "on the real queries": round(real, 4),
+            }
+        ],
+    )
     del tuned
     twin = exact_twin(their_compressed)
-    curves |= {"vqkit Flat": _curve(plain.faiss, plain.search, data), "vqkit Flat, spill=0.5": _curve(spilled.faiss, spilled.search, data), "faiss Flat": _curve(twin, twin.search, data)}
+    curves |= {
+        "vqkit Flat": _curve(plain.faiss, plain.search, data),
+        "vqkit Flat, spill=0.5": _curve(spilled.faiss, spilled.search, data),
+        "faiss Flat": _curve(twin, twin.search, data),
+    }
     report.keep(f"{data.name} curves", curves)
 
     def draw(panels: list[Any]) -> None:
         for name, curve in curves.items():
             axes = panels["PQ" in name]
-            axes.plot([p["recall"] for p in curve], [p["queries a second"] for p in curve], "o--" if "faiss" in name else "o-", label=name)
+            axes.plot(
+                [p["recall"] for p in curve],
+                [p["queries a second"] for p in curve],
+                "o--" if "faiss" in name else "o-",
+                label=name,
+            )
             axes.set(title=str(data), xlabel="recall@10", ylabel="queries a second")
         for axes in panels:
             log_scale(axes.yaxis)

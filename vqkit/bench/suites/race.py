@@ -17,7 +17,7 @@ from vqkit.faiss_runtime import load_faiss
 from vqkit.index.choosing import default_lists
 from vqkit.plots import log_scale
 
-_MORE_PASSES = (8, 16)
+_MORE_PASSES = (6, 12)
 
 
 def run(settings: Settings, report: Report) -> None:
@@ -30,27 +30,53 @@ def run(settings: Settings, report: Report) -> None:
     report.name = f"race-{data.name}-{k}"
 
     def ours(refiner: str) -> Attempt:
-        train = partial(vqkit.cluster, data.base, k, refiner=refiner, distance=data.distance, threads=threads)
+        train = partial(
+            vqkit.cluster, data.base, k, refiner=refiner, distance=data.distance, threads=threads
+        )
         seconds, result = timed(train, 5 if refiner == "neighbor-move" else 3)
-        return Attempt("vqkit", refiner.partition(":")[2] or "defaults", seconds, judge(result.centers), result.centers)
+        return Attempt(
+            "vqkit",
+            refiner.partition(":")[2] or "defaults",
+            seconds,
+            judge(result.centers),
+            result.centers,
+        )
 
     report.working("vqkit")
-    first_seconds, result = timed(lambda: vqkit.cluster(data.base, k, distance=data.distance, threads=threads), runs=1)
-    attempts = [ours("neighbor-move"), *(ours(f"neighbor-move:passes={passes}") for passes in _MORE_PASSES)]
+    first_seconds, result = timed(
+        lambda: vqkit.cluster(data.base, k, distance=data.distance, threads=threads), runs=1
+    )
+    attempts = [
+        ours("neighbor-move"),
+        *(ours(f"neighbor-move:passes={passes}") for passes in _MORE_PASSES),
+    ]
     report.working("faiss")
     faiss_kmeans(data.base[:4096], min(k, 16), 2)
     seconds, centers = timed(lambda: faiss_kmeans(data.base, k, spherical=spherical), 3)
     bar = Attempt("faiss", "25 passes", seconds, judge(centers), centers)
     attempts.append(bar)
-    peers = {name: ladder for name, ladder in ladders(data.base.shape[1], k, threads, spherical).items() if settings.wants(name)}
+    peers = {
+        name: ladder
+        for name, ladder in ladders(data.base.shape[1], k, threads, spherical).items()
+        if settings.wants(name)
+    }
     for attempt in climb(data.base, k, peers, judge, bar, spherical):
         report.working(f"{attempt.method}, {attempt.setting}")
         attempts.append(attempt)
 
-    matching = [attempt for attempt in attempts if attempt.method != "vqkit" and attempt.distortion <= bar.distortion]
+    matching = [
+        attempt
+        for attempt in attempts
+        if attempt.method != "vqkit" and attempt.distortion <= bar.distortion
+    ]
     default, best = attempts[0], min(matching, key=lambda attempt: attempt.seconds)
-    lists = {id(attempt): exact_labels(data.base, attempt.centers)[0] for attempt in (default, bar, best)}
-    read = {id(a): rows_read(a.centers, lists[id(a)][:, None], data.queries, data.truth, 0.9) for a in (default, bar, best)}
+    lists = {
+        id(attempt): exact_labels(data.base, attempt.centers)[0] for attempt in (default, bar, best)
+    }
+    read = {
+        id(a): rows_read(a.centers, lists[id(a)][:, None], data.queries, data.truth, 0.9)
+        for a in (default, bar, best)
+    }
     rows = [
         {
             "method": attempt.method,
@@ -83,7 +109,9 @@ def _indexes(data: Dataset, book: vqkit.Codebook, bar: Attempt, threads: int) ->
     with tempfile.TemporaryDirectory() as folder:
         book.save(Path(folder, "book.h5"))
         vqkit.build(data.base[:30_000], codebook=book, threads=threads)  # a warm-up
-        fill_seconds, index = timed(lambda: vqkit.build(data.base, codebook=Path(folder, "book.h5"), threads=threads), 3)
+        fill_seconds, index = timed(
+            lambda: vqkit.build(data.base, codebook=Path(folder, "book.h5"), threads=threads), 3
+        )
         index.save(Path(folder, "index.faiss"))
         index = vqkit.load_index(Path(folder, "index.faiss"))
 
@@ -99,21 +127,43 @@ def _indexes(data: Dataset, book: vqkit.Codebook, bar: Attempt, threads: int) ->
     queries, rows = data.queries[:2000], []
     truth = type(data.truth)(data.truth.ids[:2000], at)
     for name, fill, search in (
-        ("vqkit", fill_seconds, partial(index.search, threads=threads)),
+        ("vqkit, with tuning", fill_seconds, partial(index.search, threads=threads)),
         ("faiss", their_seconds, theirs.search),
     ):
         seconds, (_, ids) = timed(partial(search, queries, at), 3)
-        rows.append({"method": name, "seconds to fill": brief(fill), "nprobe": index.nprobe, "recall@10": round(truth.recall(ids), 4), "queries a second": round(len(queries) / seconds)})
+        rows.append(
+            {
+                "method": name,
+                "seconds to fill": brief(fill),
+                "nprobe": index.nprobe,
+                "recall@10": round(truth.recall(ids), 4),
+                "queries a second": round(len(queries) / seconds),
+            }
+        )
     return rows
 
 
 def _draw(attempts: list[Attempt], bar: Attempt, title: str, panels: list[Any]) -> None:
     axes = panels[0]
     for method in dict.fromkeys(attempt.method for attempt in attempts):
-        points = [(a.seconds, 100 * (a.distortion / (bar.distortion or 1) - 1)) for a in attempts if a.method == method]
-        axes.plot(*np.transpose(sorted(points)), "o-", label=method, linewidth=3 if method == "vqkit" else 1.2)
+        points = [
+            (a.seconds, 100 * (a.distortion / (bar.distortion or 1) - 1))
+            for a in attempts
+            if a.method == method
+        ]
+        axes.plot(
+            *np.transpose(sorted(points)),
+            "o-",
+            label=method,
+            linewidth=3 if method == "vqkit" else 1.2,
+        )
     axes.axhline(0, color="gray", linestyle=":", linewidth=1)
     log_scale(axes.xaxis)
     lowest = min(100 * (attempt.distortion / (bar.distortion or 1) - 1) for attempt in attempts)
-    axes.set(title=title, xlabel="seconds", ylabel="held-out distortion, % above faiss's", ylim=(lowest - 0.3, min(axes.get_ylim()[1], 6)))
+    axes.set(
+        title=title,
+        xlabel="seconds",
+        ylabel="held-out distortion, % above faiss's",
+        ylim=(lowest - 0.3, min(axes.get_ylim()[1], 6)),
+    )
     axes.legend(loc="upper left")

@@ -27,13 +27,28 @@ print(vqkit.cluster(rows, k, distance=distance).details["scoring"])
 
 def run(settings: Settings, report: Report) -> None:
     if settings.wants("awkward"):
-        report.table("Synthetic awkward data: held-out distortion beside faiss's, means of 3 seeds", _awkward(settings))
+        report.table(
+            "Synthetic awkward data: held-out distortion beside faiss's, means of 3 seeds",
+            _awkward(settings),
+        )
     if settings.wants("small"):
-        files = sorted(path for folder in settings.data for path in Path(folder).rglob("*.csv") if "sse" not in path.stem)
-        rows = [_small_set(path, settings, report) for path in files[: 1 if settings.quick else None]]
-        report.table("Small sets, beside scikit-learn's KMeans(n_init=10): the worst k, means of 5 seeds", rows)
+        files = sorted(
+            path
+            for folder in settings.data
+            for path in Path(folder).rglob("*.csv")
+            if "sse" not in path.stem
+        )
+        rows = [
+            _small_set(path, settings, report) for path in files[: 1 if settings.quick else None]
+        ]
+        report.table(
+            "Small sets, beside scikit-learn's KMeans(n_init=10): the worst k, means of 5 seeds",
+            rows,
+        )
     if settings.wants("memory"):
-        report.table("Peak memory beyond the input, whole process, synthetic rows", _memory(settings))
+        report.table(
+            "Peak memory beyond the input, whole process, synthetic rows", _memory(settings)
+        )
 
 
 def _awkward(settings: Settings) -> list[Row]:
@@ -42,11 +57,24 @@ def _awkward(settings: Settings) -> list[Row]:
         for count, k in [(4000, 16)] if settings.quick else [(20_000, 100), (100_000, 512)]:
             rows = make(np.random.default_rng(7), count + count // 2).astype(np.float32)
             rows, queries = rows[:count], rows[count:]
-            ours = [vqkit.cluster(rows, k, seed=seed, threads=settings.threads) for seed in range(3)]
+            ours = [
+                vqkit.cluster(rows, k, seed=seed, threads=settings.threads) for seed in range(3)
+            ]
             theirs = [faiss_kmeans(rows, k, seed=seed) for seed in range(1, 4)]
-            errors = [np.mean([held_out_distortion(queries, c) for c in found]) for found in ([r.centers for r in ours], theirs)]
+            errors = [
+                np.mean([held_out_distortion(queries, c) for c in found])
+                for found in ([r.centers for r in ours], theirs)
+            ]
             excess = round(100 * float(errors[0] / errors[1] - 1), 2)
-            table.append({"data": name, "rows": count, "k": k, "scoring": ours[0].details["scoring"], "% above faiss": excess})
+            table.append(
+                {
+                    "data": name,
+                    "rows": count,
+                    "k": k,
+                    "scoring": ours[0].details["scoring"],
+                    "% above faiss": excess,
+                }
+            )
     return table
 
 
@@ -57,11 +85,25 @@ def _small_set(path: Path, settings: Settings, report: Report) -> Row:
     kmeans, figures = optional_module("sklearn.cluster", "sklearn").KMeans, {}
     vqkit.cluster(rows, 20), vqkit.cluster(rows, 2)  # a warm-up
     for k in (3,) if settings.quick else (2, 3, 5, 7, 10, 15, 25, 50, 100):
-        runs = [timed(partial(vqkit.cluster, rows, k, seed=seed, threads=settings.threads), 1, rest=0) for seed in range(5)]
-        fits = [timed(partial(kmeans(k, n_init=10, random_state=seed).fit, rows), 1, rest=0) for seed in range(5)]
-        error = np.mean([result.distortion for _, result in runs]) / np.mean([fit.inertia_ / len(rows) for _, fit in fits])
-        figures[k] = 100 * (error - 1), np.median([s for s, _ in fits]) / np.median([s for s, _ in runs])
-    worst, slowest = max(figures, key=lambda k: figures[k][0]), min(figures, key=lambda k: figures[k][1])
+        runs = [
+            timed(partial(vqkit.cluster, rows, k, seed=seed, threads=settings.threads), 1, rest=0)
+            for seed in range(5)
+        ]
+        fits = [
+            timed(partial(kmeans(k, n_init=10, random_state=seed).fit, rows), 1, rest=0)
+            for seed in range(5)
+        ]
+        error = np.mean([result.distortion for _, result in runs]) / np.mean(
+            [fit.inertia_ / len(rows) for _, fit in fits]
+        )
+        figures[k] = (
+            100 * (error - 1),
+            np.median([s for s, _ in fits]) / np.median([s for s, _ in runs]),
+        )
+    worst, slowest = (
+        max(figures, key=lambda k: figures[k][0]),
+        min(figures, key=lambda k: figures[k][1]),
+    )
     return {
         "data": path.stem,
         "mean % above": round(float(np.mean([excess for excess, _ in figures.values()])), 2),
@@ -74,10 +116,18 @@ def _small_set(path: Path, settings: Settings, report: Report) -> Row:
 
 def _memory(settings: Settings) -> list[Row]:
     table = []
-    for distance, stretch in (("l2", 1), ("cosine", 1), ("l2", 1000), ("cosine", 1000))[: 1 if settings.quick else None]:
+    for distance, stretch in (("l2", 1), ("cosine", 1), ("l2", 1000), ("cosine", 1000))[
+        : 1 if settings.quick else None
+    ]:
         count, dim, k = (20_000, 32, 16) if settings.quick else (1_000_000, 256, 4096)
-        _, peak, scoring = run_python(["-c", _MEMORY_PROBE, json.dumps([count, dim, k, distance, stretch])])
+        _, peak, scoring = run_python(
+            ["-c", _MEMORY_PROBE, json.dumps([count, dim, k, distance, stretch])]
+        )
         size = 4 * count * dim
-        figures = {"input MB": round(size / 1e6), "extra MB": round((peak - size) / 1e6), "allowed MB": round(size / 2e6 + 300)}
+        figures = {
+            "input MB": round(size / 1e6),
+            "extra MB": round((peak - size) / 1e6),
+            "allowed MB": round(size / 2e6 + 300),
+        }
         table.append({"distance": distance, "scoring": scoring.strip(), **figures})
     return table

@@ -11,7 +11,7 @@ import vqkit
 from vqkit.arrays import spans
 from vqkit.bench.datasets import locate
 from vqkit.bench.download import cache_folder
-from vqkit.bench.measure import brief, exact_labels, held_out_distortion, run_python, timed
+from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
 from vqkit.bench.peers import faiss_kmeans
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
@@ -33,51 +33,124 @@ def _stand_in(count: int, dim: int, report: Report) -> Path:
                 return topics.rows(part.stop - part.start, part.start).astype(np.float16)
 
             rounds = (run.map(rows, parts[turn]) for turn in spans(len(parts), run.threads))
-            collect((block for blocks in rounds for block in blocks), (count, dim), np.float16, path)
+            collect(
+                (block for blocks in rounds for block in blocks), (count, dim), np.float16, path
+            )
     return path
 
 
 def run(settings: Settings, report: Report) -> None:
-    count, dim, ks = (20_000, 16, [16, 32]) if settings.quick else (10_000_000, 512, [1024, 2048, 4096, 8192])
+    count, dim, ks = (
+        (20_000, 16, [16, 32]) if settings.quick else (10_000_000, 512, [1024, 2048, 4096, 8192])
+    )
     path = locate(settings.data[0]) if settings.data else _stand_in(count, dim, report)
-    vectors, ks, memory = vqkit.open_vectors(path, settings.key), [settings.k] if settings.k else ks, settings.memory or "4GB"
-    name = f"{Path(path).name if settings.data else 'synthetic float16'}, {len(vectors):,} × {vectors.dim}"
+    vectors, ks, memory = (
+        vqkit.open_vectors(path, settings.key),
+        [settings.k] if settings.k else ks,
+        settings.memory or "4GB",
+    )
+    name = (
+        f"{Path(path).name if settings.data else 'synthetic float16'},"
+        f" {len(vectors):,} × {vectors.dim}"
+    )
 
     with tempfile.TemporaryDirectory() as folder:
 
-        def cluster(source: str | Path, k: int, refiner: str = "neighbor-move", key: str | None = settings.key) -> Row:
+        def cluster(
+            source: str | Path,
+            k: int,
+            refiner: str = "neighbor-move",
+            key: str | None = settings.key,
+        ) -> Row:
             report.working(f"{refiner}, k = {k:,}")
-            options = ["-k", k, "--refiner", refiner, "--memory", memory, "--threads", settings.thread_count, *(["--key", key] if key else [])]
-            seconds, peak, output = run_python(["-m", "vqkit", "cluster", source, *options, "-o", Path(folder, "labels.npy"), "--json"])
+            options = [
+                "-k",
+                k,
+                "--refiner",
+                refiner,
+                "--memory",
+                memory,
+                "--threads",
+                settings.thread_count,
+                *(["--key", key] if key else []),
+            ]
+            seconds, peak, output = run_python(
+                [
+                    "-m",
+                    "vqkit",
+                    "cluster",
+                    source,
+                    *options,
+                    "-o",
+                    Path(folder, "labels.npy"),
+                    "--json",
+                ]
+            )
             facts = json.loads(output)
-            return {"refiner": refiner, "rows": facts["rows"], "k": k, "sample": facts["sample"], "seconds": brief(seconds), "peak MB": round(peak / 1e6), "distortion": facts["distortion"]}
+            return {
+                "refiner": refiner,
+                "rows": facts["rows"],
+                "k": k,
+                "sample": facts["sample"],
+                "seconds": brief(seconds),
+                "peak MB": round(peak / 1e6),
+                "distortion": facts["distortion"],
+            }
 
         tenth = Path(folder, "tenth.npy")
-        collect((vectors[rows] for rows in spans(len(vectors) // 10, 50_000)), (len(vectors) // 10, vectors.dim), vectors.dtype, tenth)
+        collect(
+            (vectors[rows] for rows in spans(len(vectors) // 10, 50_000)),
+            (len(vectors) // 10, vectors.dim),
+            vectors.dtype,
+            tenth,
+        )
         cluster(tenth, ks[0], key=None)  # a warm-up
-        table = [cluster(path, k, refiner) for refiner in ("neighbor-move", "bisecting") if settings.wants(refiner) for k in ks]
+        table = [
+            cluster(path, k, refiner)
+            for refiner in ("neighbor-move", "bisecting")
+            if settings.wants(refiner)
+            for k in ks
+        ]
         table += [cluster(tenth, k, key=None) for k in dict.fromkeys((ks[0], ks[-1]))]
     report.table(f"{name}: vqkit cluster --memory {memory}, whole process", table)
     if settings.wants("faiss"):
-        report.table(f"faiss at k = {ks[-1]:,}, estimated from one timed search", [_faiss_estimate(vectors, ks[-1], table)])
-        report.table("Held-out distortion where faiss can finish", [_quality(vectors, min(ks[0], 512), settings)])
+        report.table(
+            f"faiss at k = {ks[-1]:,}, estimated from one timed search",
+            [_faiss_estimate(vectors, ks[-1], table)],
+        )
+        report.table(
+            "Held-out distortion where faiss can finish",
+            [_quality(vectors, min(ks[0], 512), settings)],
+        )
 
 
 def _sample(vectors: vqkit.Vectors, count: int) -> vqkit.Array:
-    return vectors.read(np.random.default_rng(0).choice(len(vectors), min(count, len(vectors)), replace=False))
+    return vectors.read(
+        np.random.default_rng(0).choice(len(vectors), min(count, len(vectors)), replace=False)
+    )
 
 
 def _faiss_estimate(vectors: vqkit.Vectors, k: int, table: list[Row]) -> Row:
-    """faiss's passes are nearly all search: 25 over 256 rows a center, and then one over all rows."""
+    """faiss's passes are nearly all search: 25 over 256 rows a center, and then one over
+    all rows."""
     rows = _sample(vectors, max(k, 100_000))
     per_row = timed(partial(load_faiss().knn, rows, rows[:k], 1), 1)[0] / len(rows)
     total = per_row * (25 * min(len(vectors), 256 * k) + len(vectors))
     ours = next(line["seconds"] for line in table if line["k"] == k)
-    return {"rows timed": len(rows), "estimated seconds": round(total), "× vqkit's": brief(total / ours)}
+    return {
+        "rows timed": len(rows),
+        "estimated seconds": round(total),
+        "× vqkit's": brief(total / ours),
+    }
 
 
 def _quality(vectors: vqkit.Vectors, k: int, settings: Settings) -> Row:
     rows = _sample(vectors, 1000 * k + 20_000)
     queries, rows = rows[: len(rows) // 25], rows[len(rows) // 25 :]
     ours = held_out_distortion(queries, vqkit.cluster(rows, k, threads=settings.threads).centers)
-    return {"rows": len(rows), "k": k, "vqkit": brief(ours, 6), "faiss": brief(held_out_distortion(queries, faiss_kmeans(rows, k)), 6)}
+    return {
+        "rows": len(rows),
+        "k": k,
+        "vqkit": brief(ours, 6),
+        "faiss": brief(held_out_distortion(queries, faiss_kmeans(rows, k)), 6),
+    }

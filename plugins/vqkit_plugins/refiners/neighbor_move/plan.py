@@ -29,6 +29,8 @@ class Plan:
     """Passes of each stage. Settling stops sooner if it converges."""
     memory: tuple[float, float]
     """How many rows a center remembers when streaming starts and ends."""
+    unevenness: float
+    """One row in this many carries the error."""
     relocation_price: float
     """A center is relocated if that gains this many times its removal's cost."""
     spread_charge: float
@@ -58,7 +60,10 @@ def make_plan(
     # Where the runner-up is much farther, as in few dimensions, centers have far to travel.
     nearer, farther = np.sort([own_distances, distances[lines, runners_up]], axis=0)
     contrast = float(np.sort(1 - nearer / (farther + np.float32(1e-30)))[len(lines) // 2])
-    streamed = min(12, int(3.6 + 8 * contrast + 1.5 * math.log2(unevenness)))
+    # Rows that eight bits can't hold have rare values, which take longer to find their centers.
+    streamed = min(
+        12, max(3, int(1.5 + 10 * contrast + 2 * math.log2(unevenness))) + 2 * (not scorer.coded)
+    )
 
     # A job that takes milliseconds can afford to search for a better optimum.
     pass_cost = n * scorer.cost(around.width) + PASS_OVERHEAD
@@ -76,7 +81,7 @@ def make_plan(
     spread_charge = 0.25 * around.lean / unevenness**2
     # Below 1, because a removed center's neighbors move in and win back part of the cost.
     price = 3.0 if established else 0.7
-    return Plan(around, streamed, settled, searched, memory, price, spread_charge)
+    return Plan(around, streamed, settled, searched, memory, unevenness, price, spread_charge)
 
 
 def _draw_by_error(

@@ -10,8 +10,10 @@ import numpy as np
 import vqkit
 from vqkit import Array
 from vqkit_plugins.common.groups import lloyd_in_groups
+from vqkit_plugins.refiners.neighbor_move.plan import Plan
 
 _SPLIT_PASSES = 2
+_TRIED_ROWS = 64  # of a cluster, on average
 _TRIED_SHARE = 6  # at most one cluster in this many is tried in a pass
 _MOST_GAINED = 0.3  # a split seldom saves more of a cluster's error than this
 
@@ -21,10 +23,8 @@ class Splits(NamedTuple):
 
     gains: Array
     halves: vqkit.Clusters
-    places: Array
-    """Where the clusters' rows lie among all."""
-    sides: Array
-    """The half of each of those rows."""
+    sizes: Array
+    """The rows in each half."""
 
 
 def _regroup(ids: Array, groups: Array, count: int) -> tuple[Array, vqkit.Tiles]:
@@ -47,6 +47,8 @@ def try_splits(
     slots = np.full(len(means), -1, np.int32)
     slots[chosen] = np.arange(count)
     places, tiles = _regroup(ids, slots[found.labels], count)
+    if len(places) == 0:  # none of their rows is among these
+        places, tiles = _regroup(ids[:1], np.zeros(1, np.int32), count)
     groups = tiles.row_groups()
 
     distances = np.minimum(found.first_distances[places], found.rival_distances[places])
@@ -58,7 +60,7 @@ def try_splits(
     halves, sides = lloyd_in_groups(scorer, tiles, pairs, np.full(count, 2), _SPLIT_PASSES)
     gaps, masses = halves.means[::2] - halves.means[1::2], halves.masses.reshape(count, 2)
     gains = masses.prod(axis=1) / masses.sum(axis=1).clip(1e-300) * np.vecdot(gaps, gaps)
-    return Splits(gains, halves, places, sides)
+    return Splits(gains, halves, vqkit.cluster_sizes(sides, 2 * count))
 
 
 def relocate(
@@ -66,7 +68,7 @@ def relocate(
     clusters: vqkit.Clusters,
     candidates: vqkit.Candidates,
     scan: tuple[vqkit.Tiles, vqkit.Found, vqkit.Tally],
-    price: float,
+    plan: Plan,
     rng: np.random.Generator,
 ) -> Array:
     """Use cheap centers to split costly clusters. Updates the clusters and the scan's labels.
@@ -75,16 +77,24 @@ def relocate(
     the centers that moved.
     """
     (tiles, found, tally), means, k = scan, clusters.means, len(clusters.means)
-    costs = price * tally.removal_costs * (1 - 1 / np.maximum(tally.sizes, 1)) ** 2
+    costs = plan.relocation_price * tally.removal_costs * (1 - 1 / np.maximum(tally.sizes, 1)) ** 2
     cheapest = np.argsort(costs, kind="stable")[: max(1, k // _TRIED_SHARE)]
     worst = np.argsort(-tally.errors, kind="stable")[: len(cheapest)]
     worst = worst[tally.errors[worst] * _MOST_GAINED > costs[cheapest]]
     if len(worst) == 0:
         return worst
-    splits = try_splits(scorer, means, worst, tiles.ids, found, rng)
-    sizes = vqkit.cluster_sizes(splits.sides, 2 * len(worst))
-    overfit = (splits.halves.errors / np.maximum(sizes - 1, 1)).reshape(-1, 2).sum(axis=1)
-    gains = np.where(sizes.reshape(-1, 2).min(axis=1) > 2, splits.gains - overfit, 0)
+    recent = slice(-int(_TRIED_ROWS * plan.unevenness * k), None)
+    splits = try_splits(
+        scorer, means, worst, tiles.ids[recent], vqkit.Found(*(a[recent] for a in found)), rng
+    )
+    overfit = (splits.halves.errors / np.maximum(splits.sizes - 1, 1)).reshape(-1, 2).sum(axis=1)
+    tried = splits.sizes.reshape(-1, 2)
+    gains = (
+        (tried.min(axis=1) > 2)
+        * (splits.gains - overfit)
+        * tally.sizes[worst]
+        / tried.sum(axis=1).clip(1)
+    )
     heirs = np.arange(k)  # for each cluster, the rival of one of its rows
     heirs[found.labels[::4]] = found.rivals[::4]
     slots, donors = _pair_up(worst, gains, cheapest, costs, heirs)
@@ -98,10 +108,7 @@ def relocate(
     factors = np.where(freed < 0, np.float32(1), np.float32(1e9))
     found.labels[places] = scorer.nearest(scorer.table(means), orphans, candidates, factors).rivals
 
-    receivers = np.full(2 * len(worst), -1, np.int32)
-    receivers[2 * slots + 1] = donors
-    leaving = receivers[splits.sides] >= 0
-    found.labels[splits.places[leaving]] = receivers[splits.sides[leaving]]
+    # The rows of a split cluster will find its other half by themselves, in the next pass.
     split = worst[slots]
     means[split], means[donors] = splits.halves.means[2 * slots], splits.halves.means[2 * slots + 1]
     clusters.masses[donors] = clusters.masses[split] = clusters.masses[split] / 2

@@ -56,7 +56,7 @@ def stream(
             charges = _spreads(tally) ** plan.spread_charge
             if number < plan.streamed - 1:
                 scan = tiles, found, tally
-                moved = relocate(scorer, clusters, candidates, scan, plan.relocation_price, run.rng)
+                moved = relocate(scorer, clusters, candidates, scan, plan, run.rng)
                 charges[moved] = 1
             ids, labels = tiles.ids, found.labels
     return tiles.by_row(labels), errors
@@ -67,11 +67,11 @@ def _join_factors(rows_held: Array) -> Array:
 
     A center of few rows is noisy, so it seems far from every row, and would starve without this.
     """
-    return (rows_held + 0.5) / (rows_held + 1)
+    return np.asarray((rows_held + 0.5) / (rows_held + 1))
 
 
 def _spreads(tally: vqkit.Tally) -> Array:
     """Each cluster's mean squared radius, relative to the average."""
     average = tally.errors.sum() / tally.sizes.sum() or 1.0
     spread = (tally.errors / average + 8) / (tally.sizes + 8)  # few rows tell little
-    return (spread / spread.mean()).clip(0.5, 2)  # type: ignore[no-any-return]
+    return np.asarray((spread / spread.mean()).clip(0.5, 2))

@@ -44,7 +44,8 @@ def _add_densities(
 def _raise_borders(
     distances: Array, first: int, limit: np.float32, labels: Array, density: Array, borders: Array
 ) -> None:
-    """Raise both clusters' borders to the mean density of each near pair j < first + i that crosses."""
+    """Raise both clusters' borders to the mean density of each near pair j < first + i that
+    crosses."""
     for i in range(len(distances)):
         row, line = first + i, distances[i, : first + i]
         for start in range(0, len(line), 64):
@@ -83,7 +84,7 @@ class DecisionGraph:
                 sums[part.start + i, 0] = (nearness * pairs.weights).sum()
 
         pairs.map(add, len(pairs), len(pairs), "Densities")
-        return sums[:, 0] + (sums[:, 1] - pairs.weights)  # type: ignore[no-any-return]
+        return np.asarray(sums[:, 0] + (sums[:, 1] - pairs.weights))
 
     def _nearest_denser(self) -> tuple[Array, Array]:
         pairs, order = self.pairs, self._order
@@ -129,6 +130,6 @@ class DecisionGraph:
             _raise_borders(distances, part.start, self._limit, labels, self.density, borders)
             return borders
 
-        return (
+        return np.asarray(
             self.density < np.max(pairs.map(find, len(pairs), len(pairs), "Halo"), axis=0)[labels]
-        )  # type: ignore[no-any-return]
+        )

@@ -1,0 +1,43 @@
+"""Checks the primitive against NumPy. It is a script, because numba fixes its target at import."""
+
+import sys
+
+import numba
+import numpy as np
+
+from vqkit.kernels import tile
+
+
+@numba.njit
+def products(rows, centers, ids, listed, panel, out):
+    tile.pack(rows, ids, 0, len(ids) - 1, panel)
+    for first in range(0, len(listed), tile.TILE_CENTERS):
+        tile.multiply(panel, centers, listed, first, len(listed) - 1, out, first)
+
+
+def check():
+    rng = np.random.default_rng(0)
+    for dim in (4, 36, 64, 1000):
+        rows = rng.integers(0, 256, (16, dim), np.uint8)
+        centers = rng.integers(-tile.CENTER_LEVELS, tile.CENTER_LEVELS + 1, (11, dim), np.int8)
+        rows[0], centers[0], centers[1] = (
+            255,
+            tile.CENTER_LEVELS,
+            -tile.CENTER_LEVELS,
+        )  # the extremes
+        ids, listed = rng.permutation(16).astype(np.int32), rng.permutation(11).astype(np.int32)
+        out = np.empty((32, 16), np.float32)
+        products(rows, centers, ids, listed, np.empty((dim // 4, 16), np.float32), out)
+        assert np.array_equal(out[:11], centers[listed].astype(np.int64) @ rows[ids].T)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["assembly"]:  # for a processor that can't run it
+        numbers, floats = numba.int32[::1], numba.float32[:, ::1]
+        products.compile(
+            (numba.uint8[:, ::1], numba.int8[:, ::1], numbers, numbers, floats, floats)
+        )
+        print(*products.inspect_asm().values())
+    else:
+        check()
+    print(tile.VERSION)

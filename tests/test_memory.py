@@ -1,0 +1,78 @@
+"""Sizes, limits and refusals. The peaks themselves are measured by the benchmarks."""
+
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, strategies as st
+
+import vqkit
+from helpers import blobs
+from vqkit import memory
+
+
+@pytest.fixture
+def huge(tmp_path):
+    """A sparse file of 40 million rows, which no test may read."""
+    path = tmp_path / "huge.fbin"
+    with path.open("wb") as file:
+        file.write(np.array([40_000_000, 512], "<u4").tobytes())
+        file.truncate(8 + 40_000_000 * 512 * 4)
+    return path
+
+
+def test_sizes_are_read_as_people_write_them():
+    assert [memory.parse_size("", size) for size in ("2GB", "1.5 gib", "300M", 1000, 2e9)] == [
+        2e9,
+        1.5 * 2**30,
+        3e8,
+        1000,
+        2e9,
+    ]
+
+
+@given(st.integers(1, 10**14))
+def test_a_printed_size_is_enough(size):
+    assert size - 1 <= memory.parse_size("", memory.format_size(size)) <= 1.11 * size + 1
+
+
+def test_a_limit_shrinks_the_sample_and_a_refusal_names_one_that_works():
+    rows = blobs(60_000, 64)
+    with pytest.raises(vqkit.InputError, match="limit is 100MB") as refusal:
+        vqkit.train(rows, 256, memory="100MB")
+    enough = re.search(r'memory="(.*?)"', str(refusal.value))[1]
+    assert 16 * 256 <= vqkit.train(rows, 256, memory=enough).provenance["sample"] < 10_000
+
+
+def test_an_index_that_doesnt_fit_is_refused_at_once(huge):
+    with pytest.raises(vqkit.InputError, match=r"needs 8\d.*GB.*on_disk"):
+        vqkit.build(huge, memory="2GB")
+
+
+def test_without_a_limit_the_available_memory_decides(huge, monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 2_000_000_000)
+    with pytest.raises(vqkit.InputError, match=r"--memory 1\.8GB"):
+        vqkit.train(huge, 65_536)
+
+
+def test_labels_that_dont_fit_must_stream(huge):
+    with pytest.raises(vqkit.InputError, match="out="):
+        vqkit.cluster(huge, 16, memory="500MB")
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "limit", "used"),
+    [
+        ("0::/job", "", "memory.max", "anon"),
+        ("4:memory:/job", "memory", "memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_a_containers_limit_counts(tmp_path, line, folder, limit, used):
+    (tmp_path / "cgroup").write_text(line)
+    for group, value in ((tmp_path / folder, "max"), (tmp_path / folder / "job", "1000")):
+        group.mkdir(exist_ok=True)
+        (
+            (group / limit).write_text(value + "\n"),
+            (group / "memory.stat").write_text(f"{used} 300\nfile 600\n"),
+        )
+    assert memory._container_headroom(tmp_path, tmp_path / "cgroup") == [700]

@@ -1,0 +1,305 @@
+"""Every public operation beside its fastest peer, over many shapes and kinds of data."""
+
+import importlib
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import vqkit
+from vqkit.arrays import Array
+from vqkit.bench.datasets import Dataset, load_dataset, synthetic
+from vqkit.bench.formats import FORMATS
+from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
+from vqkit.bench.peers import Attempt, climb, faiss_kmeans, ladders
+from vqkit.bench.report import Report, Row
+from vqkit.bench.settings import Settings
+from vqkit.faiss_runtime import load_faiss
+from vqkit.space import unit_rows
+
+# Rows, columns, k and threads.
+_SHAPES = [
+    (1000, 2, 2, 2),
+    (1000, 64, 16, 2),
+    (20_000, 16, 64, 2),
+    (200_000, 2, 1024, 2),
+    (100_000, 8, 256, 2),
+    (100_000, 128, 256, 1),
+    (100_000, 128, 256, 2),
+    (30_000, 1536, 128, 2),
+    (1_000_000, 64, 2, 2),
+    (10_000_000, 16, 512, 2),
+    (300_000, 4, 65_536, 2),
+]
+_MOST_FAISS_WORK = 2e10  # multiply-adds a pass; beyond it, faiss gets fewer passes
+
+_PEER_SCRIPTS = {
+    "train": (
+        "m = faiss.Kmeans(x.shape[1], 256, niter=25); m.train(x); numpy.save(out, m.centroids)"
+    ),
+    "assign": "numpy.save(out, faiss.knn(x, x[:256], 1)[1])",
+    "build": (
+        "i = faiss.index_factory(x.shape[1], 'IVF256,Flat'); i.train(x);"
+        " i.add(x); faiss.write_index(i, out)"
+    ),
+    "search": "numpy.save(out, faiss.read_index(sys.argv[3]).search(x, 10)[1])",
+}
+
+
+def _line(work: str, case: str, ours: float, peer: str, theirs: float) -> Row:
+    return {
+        "× faster": brief(theirs / ours),
+        "operation": work,
+        "case": case,
+        "seconds": brief(ours),
+        "peer": peer,
+        "peer's seconds": brief(theirs),
+    }
+
+
+def _race(
+    work: str, case: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object]
+) -> Row:
+    ours()  # a warm-up
+    return _line(work, case, timed(ours, 5, 1, 0.05)[0], peer, timed(theirs, 5, 1, 0.05)[0])
+
+
+def run(settings: Settings, report: Report) -> None:
+    parts = {
+        "training": _training,
+        "operations": _operations,
+        "formats": _formats,
+        "commands": _commands,
+    }
+    table = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name in filter(settings.wants, parts):
+            for line in parts[name](settings, Path(folder)):
+                report.working(f"{line['operation']}, {line['case']}: {line['× faster']}")
+                table.append(line)
+    report.table(
+        "The worst ratios first. Data is synthetic unless it is named.",
+        sorted(table, key=lambda line: line["× faster"]),
+    )
+
+
+def _train_beside_peers(data: Dataset, k: int, threads: int) -> Row:
+    """The peer is the quickest to reach faiss's held-out distortion."""
+    (count, dim), spherical = data.base.shape, data.distance == "cosine"
+    train = partial(vqkit.train, data.base, k, distance=data.distance, threads=threads)
+    judge = partial(held_out_distortion, data.queries)
+    passes = 25 if min(count, 256 * k) * k * dim <= _MOST_FAISS_WORK else 5
+    with threadpool_limits(threads):
+        train()  # a warm-up
+        ours, book = timed(train, 5, 1)
+        seconds, centers = timed(partial(faiss_kmeans, data.base, k, passes, spherical), 3, 1)
+        bar = Attempt("faiss", f"{passes} passes", seconds, judge(centers), centers)
+        peers = {
+            name: ladder
+            for name, ladder in ladders(dim, k, threads, spherical).items()
+            if k <= 4096 or name == "e-means"
+        }
+        matching = [
+            a
+            for a in climb(data.base, k, peers, judge, bar, spherical, 0.5)
+            if a.distortion <= bar.distortion
+        ]
+    best = min([bar, *matching], key=lambda attempt: attempt.seconds)
+    case = (
+        f"{data.name + ' ' if data.name != 'synthetic' else ''}{count:,} × {dim}, k = {k:,}"
+        + ", cosine" * spherical
+        + ", 1 thread" * (threads == 1)
+    )
+    excess = round(100 * (judge(book.require_centers()) / best.distortion - 1), 2)
+    return {
+        **_line("train", case, ours, f"{best.method}, {best.setting}", best.seconds),
+        "% more error": excess,
+    }
+
+
+def _training(settings: Settings, folder: Path) -> Iterator[Row]:
+    for count, dim, k, threads in _SHAPES[:2] if settings.quick else _SHAPES:
+        yield _train_beside_peers(
+            synthetic(count, dim, 20_000), k, min(threads, settings.thread_count)
+        )
+    for name in settings.data:
+        data = load_dataset(name, settings.key)
+        yield _train_beside_peers(data, settings.k or 256, settings.thread_count)
+
+
+def _operations(settings: Settings, folder: Path) -> Iterator[Row]:
+    faiss = load_faiss()
+    for count, dim, k in (
+        [(1000, 16, 8)]
+        if settings.quick
+        else [(1000, 64, 16), (200_000, 4, 1024), (200_000, 128, 1024), (20_000, 1536, 128)]
+    ):
+        data, case = synthetic(count, dim, min(count, 2000)), f"{count:,} × {dim}, k = {k:,}"
+        rows, book = data.base, vqkit.train(data.base, f"IVF{k},PQ{dim // 4 if dim < 1000 else 96}")
+        plain, centers = vqkit.train(rows, k), book.require_centers()
+        yield _race(
+            "assign",
+            case,
+            partial(book.assign, rows),
+            "faiss",
+            partial(faiss.knn, rows, centers, 1),
+        )
+        theirs, codes = book.to_faiss(), book.encode(rows)
+        yield _race(
+            "encode IVF,PQ",
+            case,
+            partial(book.encode, rows),
+            "faiss",
+            partial(theirs.sa_encode, rows),
+        )
+        yield _race(
+            "decode IVF,PQ",
+            case,
+            partial(book.decode, codes),
+            "faiss",
+            partial(theirs.sa_decode, codes),
+        )
+
+        def build_faiss(rows: Array = rows, k: int = k) -> Any:
+            index = faiss.index_factory(rows.shape[1], f"IVF{k},Flat")
+            index.train(rows)
+            index.add(rows)
+            return index
+
+        yield _race("build IVF,Flat", case, partial(vqkit.build, rows, k), "faiss", build_faiss)
+        index, path = vqkit.build(rows, codebook=plain), folder / "index.faiss"
+        for queries in (data.queries, data.queries[:1]):
+            yield _race(
+                f"search {len(queries):,}",
+                case,
+                partial(index.search, queries, 10),
+                "faiss",
+                partial(index.faiss.search, queries, 10),
+            )
+        yield _race(
+            "save index",
+            case,
+            partial(index.save, path),
+            "faiss",
+            partial(faiss.write_index, index.faiss, str(folder / "plain.faiss")),
+        )
+        yield _race(
+            "load index",
+            case,
+            partial(vqkit.load_index, path),
+            "faiss",
+            partial(faiss.read_index, str(path)),
+        )
+        twin = faiss.clone_index(index.faiss)
+        yield _race(
+            "add",
+            case,
+            partial(index.add, rows[: count // 4]),
+            "faiss",
+            partial(twin.add, rows[: count // 4]),
+        )
+
+    rows = np.rint(synthetic(*((2000, 16) if settings.quick else (100_000, 96))).base * 8).clip(
+        -127, 127
+    )
+    k, e_means = (
+        16 if settings.quick else 256,
+        ladders(0, 0, 0, False).get("e-means", [("", faiss_kmeans)] * 3)[2][1],
+    )
+
+    def convert_and_train(typed: Array) -> Array:
+        return e_means(typed.astype(np.float32), k)
+
+    for kind in ("int8", "float16", "float64"):
+        typed = rows.astype(kind)
+        yield _race(
+            "train",
+            f"{len(rows):,} × {rows.shape[1]} {kind}",
+            partial(vqkit.train, typed, k),
+            "e-means, 2 epochs",
+            partial(convert_and_train, typed),
+        )
+    for distance in ("cosine", "inner-product", "entropy-weighted"):
+        yield _race(
+            "train",
+            f"{len(rows):,} × {rows.shape[1]}, {distance}",
+            partial(vqkit.train, rows, k, distance=distance),
+            "e-means, 2 epochs",
+            lambda: e_means(unit_rows(rows), k),
+        )
+    result, truth = vqkit.cluster(rows, k), np.random.default_rng(0).integers(100, size=len(rows))
+    metrics = importlib.import_module("sklearn.metrics")
+    for score, function in (
+        ("nmi", metrics.normalized_mutual_info_score),
+        ("adjusted-rand", metrics.adjusted_rand_score),
+    ):
+        yield _race(
+            f"score {score}",
+            f"{len(rows):,} rows",
+            partial(result.score, score, truth),
+            "scikit-learn",
+            partial(function, truth, result.labels),
+        )
+
+
+def _formats(settings: Settings, folder: Path) -> Iterator[Row]:
+    rows = synthetic(500 if settings.quick else 200_000, 128).base
+    for name, (write, peer, read) in FORMATS.items():
+        path, part = folder / name, rows[: len(rows) // (10 if name.endswith("csv") else 1)]
+        write(path, part)
+
+        def load(path: Path = path) -> Array:
+            with vqkit.Run() as run:
+                return vqkit.open_vectors(path).load(run)
+
+        yield _race(
+            "read and check", f"{name}, {len(part):,} × 128", load, peer, partial(read, path)
+        )
+        path.unlink()
+
+
+def _commands(settings: Settings, folder: Path) -> Iterator[Row]:
+    data, book, index, out = (
+        folder / name for name in ("rows.npy", "book.h5", "index.faiss", "out.npy")
+    )
+
+    def process(*arguments: object) -> float:
+        return float(
+            np.median([run_python(arguments)[0] for _ in range(1 if settings.quick else 3)])
+        )
+
+    for count in (1000,) if settings.quick else (10_000, 200_000):
+        np.save(data, synthetic(count, 128).base)
+        np.save(folder / "queries.npy", synthetic(1000, 128).base)
+        commands = {
+            "train": [data, "-k", 256, "-o", book],
+            "assign": [book, data, "-o", out],
+            "build": [data, "-k", 256, "-o", index],
+            "search": [index, folder / "queries.npy", "-o", out],
+        }
+        for command, arguments in list(commands.items())[: 1 if settings.quick else None]:
+            script = (
+                "import faiss, numpy, sys; x, out = numpy.load(sys.argv[1]),"
+                f" sys.argv[2]; {_PEER_SCRIPTS[command]}"
+            )
+            theirs = process(
+                "-c", script, arguments[1] if command == "search" else data, out, index
+            )
+            yield _line(
+                f"vqkit {command}",
+                f"{count:,} × 128, whole process",
+                process("-m", "vqkit", command, *arguments),
+                "a faiss script",
+                theirs,
+            )
+    yield _line(
+        "vqkit --help",
+        "whole process",
+        process("-m", "vqkit", "--help"),
+        "import faiss",
+        process("-c", "import faiss"),
+    )
