@@ -23,16 +23,11 @@ def program():
         ir.Function(module, ir.FunctionType(ir.VoidType(), []), "_start").append_basic_block()
     )
 
+    enter_system = ir.Function(module, ir.FunctionType(ir.VoidType(), [word] * 4), "enter_system")
+
     def system_call(number, first, memory=None, size=0):
         address = word(0) if memory is None else builder.ptrtoint(memory, word)
-        arguments = [word(number), word(first), address, word(size)]
-        builder.asm(
-            ir.FunctionType(word, [word] * 4),
-            "svc 0",
-            "={x0},{x8},{x0},{x1},{x2},~{memory}",
-            arguments,
-            True,
-        )
+        builder.call(enter_system, [word(first), address, word(size), word(number)])
 
     panel, center, sums = (
         builder.alloca(INTS, STEPS),
@@ -63,7 +58,7 @@ def test_the_arm_primitive_gives_exact_sums(folder):
         program(),
     )
     assert "sdot" in assembly
-    (folder / "dot.s").write_text(assembly)
+    (folder / "dot.s").write_text(assembly + ".text\nenter_system: mov x8, x3\nsvc 0\nret\n")
     subprocess.run([f"{TRIPLE}-as", "-march=armv8.2-a+dotprod", "dot.s", "-o", "dot.o"], check=True)
     subprocess.run([f"{TRIPLE}-ld", "dot.o", "-o", "dot"], check=True)
     rng = np.random.default_rng(0)

@@ -1,3 +1,3 @@
-from vqkit.cli import main
+from vqkit.cli import run
 
-main()
+run()

@@ -141,7 +141,7 @@ def _rows_apart(job: Job, centers: Array, most: int) -> Array:
     return found
 
 
-def _label_block(
+def label_block(
     space: Space, placer: Placer, block: Vectors, run: Run, weights: Array | None
 ) -> tuple[Array, Sums]:
     labels = placer.labels(space.for_labels().view(block), run)
@@ -157,7 +157,7 @@ def label_all(
     sums, sizes = Sums.zeros(*centers.shape), np.zeros(k, np.int64)
 
     def labelled_blocks() -> Iterator[Array]:
-        task, blocks = partial(_label_block, job.space, placer), placer.blocks(count)
+        task, blocks = partial(label_block, job.space, placer), placer.blocks(count)
         for labels, part in job.workers.map_blocks(
             task, job.vectors, blocks, "Labelling", job.weights
         ):

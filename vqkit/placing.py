@@ -40,10 +40,12 @@ class Placer:
     """Rows with more eight-bit error than this are searched exactly. None means float32."""
 
     def blocks(self, count: int) -> list[slice]:
-        """Blocks with enough rows for each center to fill its tiles, where memory allows."""
+        """Blocks with enough rows for each center to fill its tiles, and to outweigh its sums."""
         k, dim = self.centers.shape
         row_bytes = 48 + dim * (4 if self.coding_limit is None else 1)
-        return even_spans(count, max(64, min(max(128 * k, 1 << 17), BLOCK_BYTES // row_bytes)))
+        return even_spans(
+            count, max(64, 16 * k, min(max(128 * k, 1 << 17), BLOCK_BYTES // row_bytes))
+        )
 
     def labels(self, vectors: Vectors, run: Run) -> Array:
         """The labels of one block of rows."""

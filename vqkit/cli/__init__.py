@@ -1,5 +1,8 @@
 """The command line: thin commands over the public functions, which load only when one runs."""
 
+import atexit
+import gc
+
 import click
 
 from vqkit.cli import codebooks, indexes, plugins, training
@@ -30,3 +33,12 @@ for command in (
     *(codebooks.inspect, codebooks.export, plugins.plugins),
 ):
     main.add_command(command)
+
+
+def run() -> None:
+    """The `vqkit` program."""
+    # The compiler's modules make many lasting objects. Collecting among them, as they load and
+    # again at exit, would take a quarter of a short command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    main()

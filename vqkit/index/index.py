@@ -38,11 +38,14 @@ class Index:
         self._settings, self._names, self._lists_file = stored[1:]
         self.codebook, self.tuning = codebook, tuning
         """What `build` trained and measured. A loaded index has neither."""
+        self._known_parts: Parts | None = None
         self._counted = None if self._settings.factory is None else self.faiss.ntotal
 
     @property
     def _parts(self) -> Parts:
-        return Parts.of(self.faiss, with_ids=False)
+        if self._known_parts is None or self._known_parts.owner is not self.faiss:
+            self._known_parts = Parts.of(self.faiss, with_ids=False)
+        return self._known_parts
 
     def _current(self) -> Settings:
         """The settings, with the rows counted again if plain faiss has written or changed them."""
@@ -117,7 +120,13 @@ class Index:
                 "Search fewer at a time",
             )
             values, ids = search(
-                self.faiss, vectors.held(run), k, len(self) < self.faiss.ntotal, run, nprobe
+                self.faiss,
+                self._parts,
+                vectors.held(run),
+                k,
+                len(self) < self.faiss.ntotal,
+                run,
+                nprobe,
             )
         if self._names is None:
             return values, ids

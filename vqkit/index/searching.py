@@ -34,6 +34,7 @@ def _repeats(ids: Array) -> Array:
 
 def search(
     index: Any,
+    parts: Parts,
     queries: Vectors,
     count: int,
     has_copies: bool,
@@ -42,7 +43,6 @@ def search(
     k_factor: float | None = None,
 ) -> tuple[Array, Array]:
     """The values and faiss ids of each query's best `count` rows."""
-    parts = Parts.of(index, with_ids=False)
     parameters = _parameters(parts, nprobe, k_factor)
     values, ids = (
         np.empty((len(queries), count), np.float32),

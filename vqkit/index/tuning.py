@@ -112,7 +112,14 @@ class Tuner:
     def _found(self, nprobe: int, count: int, k_factor: float | None = None) -> Array:
         extra, queries = self._own_ids is not None, ArrayVectors(self._queries)
         found = search(
-            self._index, queries, count + extra, len(self._lists) > 1, self._run, nprobe, k_factor
+            self._index,
+            self._parts,
+            queries,
+            count + extra,
+            len(self._lists) > 1,
+            self._run,
+            nprobe,
+            k_factor,
         )[1]
         if self._own_ids is None:
             return found

@@ -14,6 +14,7 @@ import vqkit
 from vqkit.arrays import Array
 from vqkit.bench.datasets import Dataset, load_dataset, synthetic
 from vqkit.bench.formats import FORMATS
+from vqkit.bench.kernel_rate import kernel_rate
 from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
 from vqkit.bench.peers import Attempt, climb, faiss_kmeans, ladders
 from vqkit.bench.report import Report, Row
@@ -75,6 +76,10 @@ def run(settings: Settings, report: Report) -> None:
         "formats": _formats,
         "commands": _commands,
     }
+    if settings.wants("kernel"):
+        report.table(
+            "The eight-bit scan on one core", [kernel_rate(2000 if settings.quick else 30_000)]
+        )
     table = []
     with tempfile.TemporaryDirectory() as folder:
         for name in filter(settings.wants, parts):

@@ -48,6 +48,7 @@ def _lines(
     if logarithmic:
         log_scale(panels[0].yaxis)
     panels[0].set(**labels)
+    panels[0].locator_params(axis="x", integer=True)
     panels[0].legend()
 
 

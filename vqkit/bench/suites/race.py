@@ -64,6 +64,10 @@ def run(settings: Settings, report: Report) -> None:
         report.working(f"{attempt.method}, {attempt.setting}")
         attempts.append(attempt)
 
+    if settings.data and "e-means" in peers:  # its default, which `passes` is there to match
+        seconds, centers = timed(partial(dict(peers["e-means"])["5 epochs"], data.base, k), 1)
+        attempts.append(Attempt("e-means", "5 epochs", seconds, judge(centers), centers))
+
     matching = [
         attempt
         for attempt in attempts

@@ -1,6 +1,7 @@
 """The patent's YFCC experiment: 10 million rows, as whole processes within a memory limit."""
 
 import json
+import pickle
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -16,8 +17,12 @@ from vqkit.bench.peers import faiss_kmeans
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
 from vqkit.bench.synthetic import Topics
+from vqkit.coarse import label_block
 from vqkit.faiss_runtime import load_faiss
 from vqkit.output import collect
+from vqkit.placing import plan_placing
+from vqkit.vectors.views import Subset
+from vqkit.workers import Workers
 
 
 def _stand_in(count: int, dim: int, report: Report) -> Path:
@@ -113,6 +118,10 @@ def run(settings: Settings, report: Report) -> None:
         ]
         table += [cluster(tenth, k, key=None) for k in dict.fromkeys((ks[0], ks[-1]))]
     report.table(f"{name}: vqkit cluster --memory {memory}, whole process", table)
+    if settings.wants("traffic"):
+        report.table(
+            "What a pass sends between processes, as Ray pickles it", [_traffic(vectors, ks[-1])]
+        )
     if settings.wants("faiss"):
         report.table(
             f"faiss at k = {ks[-1]:,}, estimated from one timed search",
@@ -128,6 +137,26 @@ def _sample(vectors: vqkit.Vectors, count: int) -> vqkit.Array:
     return vectors.read(
         np.random.default_rng(0).choice(len(vectors), min(count, len(vectors)), replace=False)
     )
+
+
+def _traffic(vectors: vqkit.Vectors, k: int) -> Row:
+    """The task goes to each node once, and each block's labels and sums come back."""
+    with vqkit.Run() as run:
+        placer = plan_placing(
+            vectors, vqkit.train(_sample(vectors, 16 * k), k).require_centers(), Workers(run)
+        )
+        blocks = placer.blocks(len(vectors))
+        task = partial(label_block, vqkit.Space(), placer)
+        seconds, result = timed(partial(task, Subset(vectors, blocks[0]), run, None), 3)
+    returned = len(pickle.dumps(result)) * len(blocks)
+    return {
+        "k": k,
+        "blocks": len(blocks),
+        "task MB": brief(len(pickle.dumps(task)) / 1e6),
+        "results MB": brief(returned / 1e6),
+        "bytes a row": brief(returned / len(vectors)),
+        "rows a second": round(blocks[0].stop / seconds),
+    }
 
 
 def _faiss_estimate(vectors: vqkit.Vectors, k: int, table: list[Row]) -> Row:
