@@ -133,7 +133,7 @@ def _move_batch(
         screen.lengths[j] = np.sqrt(squared_distance(pole, means[j])) if radius else 0
     total = 0.0
     for i in range(len(ids)):
-        row, source, weight = values[ids[i]], int(labels[ids[i]]), weight_of(weights, ids[i])
+        row, source, weight = values[ids[i]], labels[ids[i]], weight_of(weights, ids[i])
         if sizes[source] == 1 or masses[source] <= weight:
             continue
         target = _choose(
@@ -145,11 +145,12 @@ def _move_batch(
             else move_gain(row, weight, source, target, means, masses, pole, radius)
         )
         if gain > 0:
-            for j, mass in ((source, masses[source] - weight), (target, masses[target] + weight)):
+            for j in (unsigned(source), unsigned(target)):
+                mass = masses[j] + (weight if j == target else -weight)
                 screen.slack[j] += 1.0001 * weight / mass * np.sqrt(squared_distance(means[j], row))
                 screen.per_mass[j] = 1 / mass
             move_row(row, weight, source, target, means, masses, sizes)
-            for j in (source, target):
+            for j in (unsigned(source), unsigned(target)):
                 screen.lengths[j] = np.sqrt(squared_distance(pole, means[j])) if radius else 0
             labels[ids[i]] = target
             total += gain
