@@ -159,6 +159,9 @@ def test_inspect_turns_drift_into_a_status(files):
         ("cluster nan.npy -k 9 --sample 100 -o labels.npy", "nan.npy, row 4999"),
         ("build nan.npy --on-disk -o index.faiss", "nan.npy, row 4999"),
         ("assign base.fvecs base.fvecs -o labels.npy", "also an input|not a vqkit codebook"),
+        ("build --on-disk base.fvecs query.fvecs -o index.faiss", "would replace base.fvecs"),
+        ("train base.fvecs --init query.fvecs -o query.fvecs", "also an input"),
+        ("cluster base.fvecs -k 2 -o labels.csv", "must end in .npy"),
         ("search base.fvecs query.fvecs", "not a faiss index"),
     ],
 )

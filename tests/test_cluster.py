@@ -182,6 +182,22 @@ def test_any_small_table_fills_as_many_clusters_as_it_can(rows, k, seeder, refin
     assert np.count_nonzero(result.sizes) >= min(k, len(np.unique(rows, axis=0)))
 
 
+def test_rare_rows_inside_and_outside_the_sample_all_get_centers():
+    rows = np.zeros((90_000, 4), np.float32)
+    rows[:40, 0] = np.arange(1, 41)
+    assert sorted(vqkit.cluster(rows, 41).centers[:, 0]) == list(range(41))
+
+
+def test_rows_without_weight_change_neither_labels_nor_row_numbers():
+    rows, weights = blobs(600, 2), np.repeat([0, 1], 300)
+    weighted, plain = (
+        vqkit.cluster(x, 3, "density-peak", "none", weights=w)
+        for x, w in ((rows, weights), (rows[300:], None))
+    )
+    assert np.array_equal(weighted.labels[300:], plain.labels)
+    assert np.array_equal(weighted.details["seed_rows"], plain.details["seed_rows"] + 300)
+
+
 def test_the_edges_of_k():
     rows = blobs(50, 7)
     assert vqkit.cluster(rows, 50).distortion == 0
@@ -296,6 +312,10 @@ def test_a_bad_value_is_named_wherever_it_lies(value, count, distance):
         ({"init": np.ones((4, 16))}, "4 centers, but k = 3"),
         ({"init": blobs(3), "refiner": "bisecting"}, "bisecting"),
         ({"k": None, "seeder": "density-peak", "refiner": "bisecting"}, "bisecting"),
+        ({"data": blobs(100).astype("f8") + 1e8}, "less than float32 can tell"),
+        ({"data": blobs(100).astype("f8") * 1e-50}, "less than float32 can tell"),
+        ({"init": "k-means++"}, "use seeder"),
+        ({"distance": "euclidean"}, "Did you mean 'l2'"),
         ({"sample": 2}, "too small"),
         ({"threads": 0}, "threads must be"),
         ({"memory": "lots"}, "size such as"),

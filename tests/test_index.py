@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+import weakref
 
 import faiss
 import numpy as np
@@ -249,6 +250,37 @@ def test_on_disk_lists_open_after_a_move(folder):
     )
 
 
+def test_on_disk_lists_stay_with_their_own_index(folder, capfd):
+    first, expected = (
+        build("IVF16,Flat", on_disk="same.ivfdata"),
+        build("IVF16,Flat").search(QUERIES)[1],
+    )
+    build("IVF4,Flat", QUERIES, on_disk=folder).save("other.faiss")
+    first.save("a.faiss")
+    stale, changed = vqkit.load_index("a.faiss"), vqkit.load_index("a.faiss")
+    changed.remove(range(1000))
+    changed.save("a.faiss")
+    build("IVF4,Flat", QUERIES, on_disk="same.ivfdata").save("b.faiss")
+    stale.save("backup.faiss")
+    assert np.array_equal(vqkit.load_index("backup.faiss").search(QUERIES)[1], expected)
+    assert [len(vqkit.load_index(name)) for name in ("a.faiss", "b.faiss", "other.faiss")] == [
+        5000,
+        200,
+        200,
+    ]
+    assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize("factory", ["IVF16,PQ4x4fs", "Flat"])
+def test_updates_free_the_indexes_that_they_replace(factory):
+    index = build(factory)
+    index.add(QUERIES[0])
+    replaced = weakref.ref(index.faiss)
+    index.add(QUERIES[1]), index.remove(iter([3]))
+    gc.collect()
+    assert replaced() is None
+
+
 def test_damaged_or_lonely_files_are_refused(folder):
     build("IVF4,Flat", ids=[f"n{i}" for i in range(6000)]).save("index.faiss")
     data = (folder / "index.faiss").read_bytes()
@@ -283,6 +315,8 @@ def test_an_index_from_plain_faiss_is_searched_and_updated(folder):
         ({"spill": 0.5, "factory": "PQ4"}, "needs inverted lists"),
         ({"max_list_size": 10, "factory": 8}, "room for 80"),
         ({"max_size": "1KB"}, "The smallest"),
+        ({"ids": [b"\xff"] * 6000}, "UTF-8"),
+        ({"queries": QUERIES * 1e20}, "can't square"),
         ({"recall": 95}, "at most 1"),
         ({"queries": QUERIES[:, :3]}, "3 columns"),
     ],

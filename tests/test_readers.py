@@ -216,6 +216,8 @@ def test_csv_as_people_save_it(tmp_path, form):
         ("a,b\n1,2\n3,4,5\n5,6\n", "line 3.*Expected 2 columns, got 3"),
         ("a;b\n1,234;2\n3,500;4\n", "decimals or thousands"),
         ("1.5,2.5,0\n3.5,4.5,1\n", "column 3 looks like ids or labels"),
+        ("a,b,c\n1.0,NA,NA\n2.0,3.0,4.0\n5.0,6.5,7.0\n", "line 2.*NA"),
+        ("a,b\n" + "1.5,\n" * 250 + "1.5,2\n", "empty in the first rows only"),
         ("a,b\n", "no rows"),
         ("gr\xf6\xdfe,b\n1,2\n", "UTF-8"),
     ],
@@ -225,6 +227,27 @@ def test_a_csv_that_is_bad_or_ambiguous_names_the_cause(tmp_path, text, fault):
     (tmp_path / "a.csv").write_bytes(text.encode("latin-1"))
     with pytest.raises(vqkit.InputError, match=fault):
         vqkit.open_vectors(tmp_path / "a.csv")
+
+
+@pytest.mark.filterwarnings("ignore::vqkit.ColumnWarning")
+@pytest.mark.parametrize(
+    "text", ["x,y\n0,1\n2.5,3.5\n", "x,y,sick\n0,1,no\n2.5,3.5,yes\n", "0.0,1.0\n2.5,3.5\n"]
+)
+def test_a_first_row_of_data_is_not_taken_for_a_header(tmp_path, text):
+    pytest.importorskip("pyarrow")
+    (tmp_path / "a.csv").write_text(text)
+    assert vqkit.open_vectors(tmp_path / "a.csv")[:].tolist() == [[0, 1], [2.5, 3.5]]
+
+
+def test_shards_with_columns_in_another_order_need_a_key(tmp_path):
+    pytest.importorskip("pyarrow")
+    (
+        (tmp_path / "1.csv").write_text("a,b\n1.5,9.5\n"),
+        (tmp_path / "2.csv").write_text("B,A\n9.5,1.5\n"),
+    )
+    with pytest.raises(vqkit.InputError, match="columns b, a"):
+        vqkit.open_vectors(tmp_path)
+    assert vqkit.open_vectors(tmp_path, "a,b")[:].tolist() == [[1.5, 9.5]] * 2
 
 
 BINARY = [name for name in WRITERS if not name.endswith("sv")]

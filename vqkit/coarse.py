@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,16 @@ class Fit:
     partition: Partition
     sample: int
     """How many rows the plugins saw."""
+    ids: Array | None = None
+    """Which ones, unless they saw all."""
+
+    def details(self) -> dict[str, Any]:
+        """The plugins' details. Those named "..._rows" become row numbers of the whole input."""
+        details = {**self.partition.details, "sample": self.sample}
+        if self.ids is None:
+            return details
+        numbers = {name: self.ids[rows] for name, rows in details.items() if name.endswith("_rows")}
+        return {**details, "sampled_rows": self.ids, **numbers}
 
     def codebook(self, job: Job) -> Codebook:
         empty = int(np.count_nonzero(self.sizes == 0))
@@ -71,9 +82,7 @@ def checked_k(job: Job, k: int | None) -> int | None:
     if k is None and given is None:
         if not isinstance(job.seeder, ChoosesK):
             name = installed().name_of(job.seeder)
-            raise InputError(
-                f"give k (-k): the seeder {name} doesn't choose it, as density-peak does"
-            )
+            raise InputError(f"give k (-k): {name} can't choose it. The seeder density-peak can.")
         return None
     k = whole_number("k", len(given) if k is None and given is not None else k)
     if given is not None and len(given) != k:
@@ -98,10 +107,11 @@ def fit_sample(job: Job, k: int | None) -> Fit:
         # The sample has too few distinct rows, but the whole input may have more.
         rare = np.setdiff1d(_rows_apart(job, fit.centers, size), ids)
         if len(rare):
-            ids = np.union1d(ids[:: 2 if len(ids) > 2 * len(fit.sizes) else 1], rare)
+            one_of_each = ids[np.unique(fit.labels, return_index=True)[1]]
+            ids = np.unique(np.concatenate([one_of_each, ids[: len(fit.sizes)], rare]))
             weights = None if job.weights is None else job.weights[ids]
             fit = _fit(job, len(fit.sizes), job.workers.take(job.vectors, ids), weights)
-    return fit
+    return replace(fit, ids=ids)
 
 
 def _fit(job: Job, k: int | None, sample: Vectors, weights: Array | None) -> Fit:
@@ -173,6 +183,17 @@ def full_pass(job: Job, fit: Fit, out: PathLike | None = None, keep_labels: bool
     labels, sums, sizes = label_all(job, fit.centers, out, keep_labels)
     centers = sums.centers(job.space.unit_centers, idle=fit.centers)
     return replace(fit, centers=centers, labels=labels, sums=sums, sizes=sizes)
+
+
+def with_all_labels(job: Job, fit: Fit, out: PathLike | None) -> Fit:
+    """Keep the plugins' labels, which cover every row that has weight, and label the others."""
+    labels, centers = fit.labels, fit.sums.centers(job.space.unit_centers, idle=fit.centers)
+    if fit.ids is not None:
+        labels = label_all(job, centers)[0]
+        labels[fit.ids] = fit.labels
+    sizes = np.bincount(labels, minlength=len(centers))
+    labels = labels if out is None else collect([labels], labels.shape, np.int32, out)
+    return replace(fit, centers=centers, labels=labels, sizes=sizes)
 
 
 def fit_centers(job: Job, k: int | None, passes: int) -> Fit:

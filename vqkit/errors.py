@@ -6,6 +6,8 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
+_SYNONYMS = {"euclidean": "l2", "angular": "cosine", "ip": "inner-product", "dot": "inner-product"}
+
 
 class InputError(ValueError):
     """Something that the caller can put right: bad data, a bad option or a bad file."""
@@ -34,7 +36,7 @@ class RecallWarning(UserWarning):
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that doesn't exist, with the near names and all the others."""
     names = sorted(known)
-    near = difflib.get_close_matches(name.lower(), names)
+    near = difflib.get_close_matches(_SYNONYMS.get(name.lower(), name.lower()), names)
     hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
     choices = f"Choose from: {', '.join(names)}." if names else "There are none."
     return InputError(f"unknown {kind}: {name!r}.{hint} {choices}")

@@ -21,11 +21,18 @@ def checked_partition(kind: str, plugin: object, result: Any, rows: Rows, k: int
     """A plugin's result, with float32 centers and int32 labels that the kernels can trust."""
     if not isinstance(result, Partition):
         raise _broken(kind, plugin, f"returned {type(result).__name__}, not a Partition")
-    centers, labels = result.centers, result.labels
+    try:
+        centers, labels = (
+            None if a is None else np.asarray(a) for a in (result.centers, result.labels)
+        )
+        details, history = dict(result.details), [float(value) for value in result.history]
+    except (TypeError, ValueError) as error:
+        raise _broken(
+            kind, plugin, f"returned a Partition with a field of the wrong type: {error}"
+        ) from error
     if centers is None and labels is None:
         raise _broken(kind, plugin, "returned neither centers nor labels")
     if centers is not None:
-        centers = np.asarray(centers)
         if centers.shape != (k, rows.dim) or centers.dtype.kind not in "fiu":
             found = f"{centers.dtype} centers of shape {centers.shape}"
             raise _broken(kind, plugin, f"returned {found}, not numbers of shape {(k, rows.dim)}")
@@ -34,7 +41,6 @@ def checked_partition(kind: str, plugin: object, result: Any, rows: Rows, k: int
         centers = np.array(centers, np.float32, order="C")
         centers = unit_rows(centers) if rows.unit_centers else centers
     if labels is not None:
-        labels = np.asarray(labels)
         if labels.shape != (len(rows),) or labels.dtype.kind not in "iu":
             found = f"{labels.dtype} labels of shape {labels.shape}"
             raise _broken(kind, plugin, f"returned {found}, not {len(rows)} whole numbers")
@@ -42,7 +48,7 @@ def checked_partition(kind: str, plugin: object, result: Any, rows: Rows, k: int
             found = f"labels from {labels.min()} to {labels.max()}"
             raise _broken(kind, plugin, f"returned {found}, not from 0 to {k - 1}")
         labels = np.array(labels, np.int32)
-    return replace(result, centers=centers, labels=labels)
+    return replace(result, centers=centers, labels=labels, details=details, history=history)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -58,6 +59,10 @@ class GivenCenters:
     centers: Array
 
     def seed(self, rows: Rows, k: int, run: Run) -> Partition:
+        if k != len(self.centers):
+            raise InputError(
+                f"init gives {len(self.centers):,} centers, but the refiner asks for {k:,}"
+            )
         return Partition(self.centers, established=True)
 
 
@@ -72,11 +77,17 @@ class Job:
         self.vectors = open_vectors(data, options.key, side_columns=side_columns(options.weights))
         if len(self.vectors) == 0:
             raise InputError(f"{self.vectors.name} has no rows")
+        _require_precision(self.vectors)
         self.weights = _checked_weights(options.weights, self.vectors)
         self.held_out: Array | None = None
         """Rows that no sample may have."""
 
-        init = options.init
+        init = getattr(options.init, "codebook", options.init)
+        if isinstance(init, str) and not Path(init).expanduser().exists():
+            raise InputError(
+                f"init takes centers or a codebook, but {init} is no file. To"
+                " name a method, use seeder."
+            )
         if isinstance(init, str | os.PathLike) and is_codebook_file(init):
             init = load_codebook(init)
         self._init = init
@@ -173,6 +184,24 @@ class Job:
             "weighted": self.weights is not None,
             "version": __version__,
         }
+
+
+def _require_precision(vectors: Vectors) -> None:
+    """Refuse rows whose differences would be lost in float32."""
+    if np.can_cast(vectors.dtype, np.float32):
+        return
+    stored = vectors[:: -(-len(vectors) // 128)].astype(np.float64)
+    with np.errstate(all="ignore"):  # values that aren't finite are named when they are read
+        unit = np.abs(stored).max()
+        lost, spread = (
+            ((part - part[0]) / unit).var(axis=0).sum()
+            for part in (stored - stored.astype(np.float32), stored)
+        )
+    if np.inf > lost > 1e-4 * spread:
+        raise InputError(
+            f"{vectors.name} has values near {unit:.3g} that differ by less than float32 can tell."
+            " Subtract the columns' means, and scale them to about 1."
+        )
 
 
 def _normalized(weights: Array) -> Array:

@@ -77,6 +77,8 @@ class Memory:
         """Refuse work whose arrays wouldn't fit. `remedy` says what else the caller could do."""
         if self.has_room(size):
             return
+        if self.limit is not None and self.limit <= RESERVE:
+            work, remedy = f"vqkit itself, and {work},", None
         needed = format_size(size + self._reserved + RESERVE)
         if self.limit is None:
             free = format_size(self.room() * 0.9)

@@ -6,7 +6,7 @@ import numbers
 import types
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from vqkit.contracts import Refiner, Seeder
 from vqkit.errors import InputError, unknown
@@ -93,6 +93,10 @@ def check_ranges(name: str, plugin: Any) -> None:
             getattr(plugin, field.name),
             field.metadata.get("range", (-math.inf, math.inf)),
         )
-        if isinstance(value, numbers.Real) and not least <= float(value) <= most:
+        if str(field.type).startswith(("int", "<class 'int'")) and isinstance(value, float):
+            raise InputError(
+                f"the option {field.name} of {name} must be a whole number, not {value}"
+            )
+        if isinstance(value, numbers.Real) and not least <= cast(float, value) <= most:
             allowed = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
             raise InputError(f"the option {field.name} of {name} must be {allowed}, not {value}")

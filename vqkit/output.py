@@ -19,6 +19,8 @@ PathLike = str | os.PathLike[str]
 def check_output(path: PathLike, inputs: Iterable[PathLike] = (), size: int = 0) -> Path:
     """Refuse, before any long work, a path that can't be written or that holds an input."""
     target = Path(path).expanduser().resolve()
+    if len(os.fsencode(target.name)) > 240:
+        raise InputError(f"can't write {path}: its name is too long")
     if not target.parent.is_dir():
         raise InputError(f"can't write {path}: the folder {Path(path).parent} doesn't exist")
     if target.exists() and not target.is_file():
@@ -32,6 +34,14 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = (), size: int = 0)
     if size and size > (free := shutil.disk_usage(target.parent).free):
         raise InputError(f"can't write {path}: it needs {size:,} bytes, and the disk has {free:,}")
     return target
+
+
+def check_npy_output(path: PathLike, inputs: Iterable[PathLike], size: int = 0) -> None:
+    if Path(path).suffix.lower() not in (".npy", ""):
+        raise InputError(
+            f"can't write {path}: the result is a NumPy array, so its name must end in .npy"
+        )
+    check_output(path, inputs, size)
 
 
 @contextmanager

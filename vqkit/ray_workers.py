@@ -101,7 +101,13 @@ class RayWorkers(Workers):
                 self._ray.cancel(reference)
 
     def _result(self, reference: Any) -> Any:
-        result = self._ray.get(reference)
+        try:
+            result = self._ray.get(reference)
+        except (
+            self._ray.exceptions.WorkerCrashedError,
+            self._ray.exceptions.OutOfMemoryError,
+        ) as error:
+            raise InputError(f"a Ray task failed {_RETRIES + 1} times: {error}") from error
         if isinstance(result, InputError):
             raise result
         return result

@@ -18,6 +18,12 @@ from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.views import Subset
 
 
+def _numbers(chosen: Array | list[int]) -> Array:
+    """Row numbers, from numbers or from a mask."""
+    chosen = np.asarray(chosen)
+    return np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64, copy=False)
+
+
 def _split_across(vectors: Vectors, mean: Array, run: Run) -> Array:
     """Which rows lie on the same side of their mean as the farthest one."""
     blocks = row_blocks(*vectors.shape)
@@ -60,10 +66,11 @@ class Rows:
 
     def at(self, ids: Array | list[int]) -> Array:
         """Some rows, as a new float32 array."""
-        return self.vectors.read(np.asarray(ids, np.int64))
+        return self.vectors.read(_numbers(ids))
 
     def take(self, ids: Array) -> "Rows":
         """Some rows as a problem of their own, which reuses their codes."""
+        ids = _numbers(ids)
         weights = None if self.weights is None else self.weights[ids]
         subset = Rows(Subset(self.vectors, ids), self._run, weights, self.unit_centers)
         if self._codes is not None:

@@ -66,7 +66,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         seed = int(_validation.check_random_state(self.random_state).randint(2**31))
         options = {"init": self.init, "sample": self.sample, "seed": seed, "threads": self._threads}
         distinct, counts = _merged(rows, weights) if len(rows) <= _MERGED_UP_TO else (rows, weights)
-        if len(distinct) < self.n_clusters:
+        if not isinstance(self.n_clusters, int | np.integer) or len(distinct) < self.n_clusters:
             distinct, counts = rows, weights
         result = vqkit.cluster(
             distinct,
@@ -78,7 +78,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
             **options,
         )
         self.codebook_, self.cluster_centers_ = result.codebook, result.centers.astype(rows.dtype)
-        self.n_iter_, self._n_features_out = max(1, len(result.history)), self.n_clusters
+        self.n_iter_, self._n_features_out = max(1, len(result.history)), len(result.centers)
         self.labels_ = self.codebook_.assign(rows, threads=self._threads)
         self.inertia_ = self._error(rows, self.labels_, weights)
         return self

@@ -1,20 +1,21 @@
 """`cluster` and `train`."""
 
-from dataclasses import replace
+import os
 from typing import Any
 
 import numpy as np
 
-from vqkit.coarse import fit_centers, full_pass
+from vqkit.coarse import fit_centers, full_pass, with_all_labels
 from vqkit.codebook.book import Codebook
 from vqkit.codebook.factory import Factory
 from vqkit.errors import whole_number
 from vqkit.job import Job, Options
-from vqkit.output import PathLike, check_output, collect
+from vqkit.output import PathLike, check_npy_output
 from vqkit.quantizers.fitting import check_layout, fit_quantizer
 from vqkit.result import Clustering
 from vqkit.sums import sum_rows
 from vqkit.vectors.opening import Data
+from vqkit.workers import BLOCK_BYTES
 
 
 def cluster(
@@ -39,19 +40,26 @@ def cluster(
     with Job(data, settings) as job:
         count = len(job.vectors)
         if out is not None:
-            check_output(out, job.vectors.files(), size=4 * count)
+            paths = [
+                given
+                for given in (settings.init, settings.weights)
+                if isinstance(given, str | os.PathLike)
+            ]
+            check_npy_output(out, [*job.vectors.files(), *paths], size=4 * count)
         else:
             job.run.memory.reserve(
                 4 * count, f"keeping {count:,} labels", "Or stream them to a file with out="
             )
+        # Compressed rows are held as float32 while their block is labelled.
+        block = min(4 * count * job.vectors.dim, BLOCK_BYTES * (5 if job.vectors.grain else 1))
+        job.run.memory.require(block, "labelling a block of rows")
         fit = fit_centers(job, k, max(0, passes - 1))
-        if fit.sample < count or passes:
-            fit = full_pass(job, fit, out)
-        else:
-            labels = fit.labels if out is None else collect([fit.labels], (count,), np.int32, out)
-            fit = replace(
-                fit, labels=labels, centers=fit.sums.centers(job.space.unit_centers, fit.centers)
-            )
+        weighted = count if job.weights is None else np.count_nonzero(job.weights)
+        fit = (
+            full_pass(job, fit, out)
+            if fit.sample < weighted or passes
+            else with_all_labels(job, fit, out)
+        )
         book, centers = fit.codebook(job), fit.centers.copy()
         if job.space.arrays():
             sums = sum_rows(job.vectors, fit.labels, len(centers), job.weights, job.run)
@@ -62,7 +70,7 @@ def cluster(
         sizes=fit.sizes,
         distortion=fit.sums.distortion(fit.centers),
         history=[float(value) for value in fit.partition.history],
-        details={**fit.partition.details, "sample": fit.sample},
+        details=fit.details(),
         codebook=book,
     )
 

@@ -32,7 +32,7 @@ def _index_facts(index: "vqkit.Index", output: str) -> dict[str, Any]:
         "rows": len(index),
         "copies": index.faiss.ntotal - len(index) or None,
         "largest_list": None if sizes is None else int(sizes.max()),
-        "bytes": Path(output).expanduser().stat().st_size,
+        "file_bytes": Path(output).expanduser().stat().st_size,
         "nprobe": index.nprobe,
     }
 
@@ -92,7 +92,10 @@ def build(
     )
     vectors = open_data(data, options, [output], options["ids"])
     index = vqkit.build(
-        vectors, factory or k, on_disk=f"{target}.ivfdata" if on_disk == "" else on_disk, **options
+        vectors,
+        k if factory is None else factory,
+        on_disk=target.parent if on_disk == "" else on_disk,
+        **options,
     )
     index.save(output)
     tuning = index.tuning
@@ -146,7 +149,12 @@ def update(
     if not add and (remove is None or ids is not None):
         raise vqkit.InputError("give --add DATA, --remove IDS or both. --ids goes with --add.")
     check_output(output)
-    seconds, index, removed, added = stopwatch(), vqkit.load_index(index_path), None, None
+    seconds, index, removed, added = (
+        stopwatch(),
+        vqkit.load_index(index_path, options["memory"]),
+        None,
+        None,
+    )
     if remove is not None:
         is_file = is_values_file(remove) or Path(remove).is_file()
         listed = np.array([name.strip() for name in remove.split(",")], object)
@@ -196,11 +204,16 @@ def search(
     true = None if truth is None else read_truth(truth, len(vectors), top_k)
     if output is not None:
         hits.check_hits_path(output, [index_path, *vectors.files(), *filter(None, [truth])])
-    index = vqkit.load_index(index_path)
+    index = vqkit.load_index(index_path, options["memory"])
     seconds = stopwatch()
     values, ids = index.search(vectors, top_k, nprobe, **options)
     facts: dict[str, Any] = {"distance": index.distance, "queries": len(vectors), "top_k": top_k}
-    facts |= {"nprobe": index.nprobe and (nprobe or index.nprobe), "seconds": seconds()}
+    facts |= {
+        "nprobe": None
+        if index.list_sizes is None
+        else min(nprobe or index.nprobe or 1, len(index.list_sizes)),
+        "seconds": seconds(),
+    }
     if true is not None:
         facts["recall"] = true.recall(hits.integer_ids(ids, "--truth"))
     if output is not None:

@@ -26,6 +26,8 @@ def _listing() -> list[dict[str, Any]]:
                     "name": field.name,
                     "default": "(required)"
                     if field.default is dataclasses.MISSING
+                    else "(unset)"
+                    if field.default is None
                     else registry.format_value(field.default),
                     "help": field.metadata.get("help", ""),
                 }

@@ -23,8 +23,13 @@ def open_data(
     from vqkit.vectors.values import side_columns
 
     side = (*side, options.get("weights"))
-    for output in filter(None, outputs):  # before a slow file is parsed
-        check_output(output, filter(None, side))
+    # Outputs are checked before a slow file is parsed.
+    targets = [
+        check_output(path, [name for name in (*side, options.get("init")) if isinstance(name, str)])
+        for path in filter(None, outputs)
+    ]
+    if len(set(targets)) < len(targets):
+        raise vqkit.InputError(f"two outputs are both {targets[0].name}")
     vectors = vqkit.open_vectors(list(data), options.pop("key"), side_columns=side_columns(*side))
     for output in filter(None, outputs):
         check_output(output, vectors.files())
@@ -49,11 +54,15 @@ def train(
     **options: Any,
 ) -> None:
     """Train a codebook on a sample of DATA."""
+    from vqkit.codebook.book import is_codebook_file
+
     if k is not None and factory is not None:
         raise vqkit.InputError("give -k or --factory, not both")
     seconds = stopwatch()
+    if options["init"] is not None and is_codebook_file(options["init"]):
+        options["init"] = vqkit.load_codebook(options["init"])  # which may then be replaced
     vectors = open_data(data, options, [output])
-    book = vqkit.train(vectors, factory or k, **options)
+    book = vqkit.train(vectors, k if factory is None else factory, **options)
     book.save(output)
     facts = {
         "factory": book.factory,

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +14,11 @@ from vqkit.codebook.factory import Factory
 from vqkit.codebook.statistics import Statistics
 from vqkit.errors import InputError
 from vqkit.nearest import nearest
-from vqkit.output import PathLike, check_output, collect
+from vqkit.output import PathLike, check_npy_output, collect
 from vqkit.run import Run
 from vqkit.space import Space
 from vqkit.vectors.base import Vectors
-from vqkit.vectors.opening import Data, open_vectors
+from vqkit.vectors.opening import Data, is_readable, open_vectors
 from vqkit.workers import BLOCK_BYTES, start_workers
 
 if TYPE_CHECKING:
@@ -134,7 +135,7 @@ class Codebook:
                 size = int(np.prod(shape)) * np.dtype(dtype).itemsize
                 run.memory.reserve(size, "keeping the result", "Or stream it to a file with out=")
             else:
-                check_output(out, vectors.files())
+                check_npy_output(out, vectors.files())
             run.memory.require(
                 min(4 * BLOCK_BYTES, 16 * len(vectors) * self.dim) + 16 * k * self.dim,
                 title.lower(),
@@ -162,4 +163,5 @@ def load_codebook(path: PathLike) -> Codebook:
 
 
 def is_codebook_file(path: PathLike) -> bool:
-    return str(path).lower().endswith((".h5", ".hdf5")) or "." not in str(path)[-12:]
+    """Whether a path is for a codebook, and not for a table of centers."""
+    return Path(path).suffix.lower() in (".h5", ".hdf5") or not is_readable(Path(path))

@@ -74,6 +74,8 @@ def write_codebook(book: Codebook, path: PathLike) -> None:
 def read_codebook(path: PathLike) -> dict[str, Any]:
     """The fields of the Codebook in this file."""
     source = Path(path).expanduser()
+    if source.is_file() and source.suffix.lower() in (".faiss", ".index"):
+        raise InputError(f"{source} is named like an index, but a codebook is needed here")
     with open_hdf5(source, "a vqkit codebook") as file:
         if "format_version" not in file.attrs or (
             "record" not in file.attrs and file.attrs["format_version"] == 1

@@ -15,9 +15,9 @@ from vqkit.codebook.factory import Factory
 from vqkit.codebook.to_faiss import make_parts
 from vqkit.errors import InputError, RecallWarning, whole_number
 from vqkit.index.choosing import choose_factory, default_lists
-from vqkit.index.disk import ListsFile, lists_path
+from vqkit.index.disk import new_lists_file
 from vqkit.index.file import Stored
-from vqkit.index.filling import add_rows
+from vqkit.index.filling import add_rows, require_searchable
 from vqkit.index.ids import checked_ids
 from vqkit.index.index import Index
 from vqkit.index.lists import require_room
@@ -25,13 +25,14 @@ from vqkit.index.settings import Settings
 from vqkit.index.tuning import Tuner
 from vqkit.job import Job, Options
 from vqkit.memory import format_size, parse_size
-from vqkit.output import PathLike, check_output
+from vqkit.output import PathLike
 from vqkit.training import train_layout
 from vqkit.vectors.opening import Data, open_vectors
 from vqkit.vectors.values import row_values, side_columns
 from vqkit.workers import BLOCK_BYTES
 
 _QUERIES_FOR_A_TARGET, _QUERIES_BY_DEFAULT = 2000, 200
+_MOST_QUERIES, _MOST_NEIGHBORS = 10_000, 200_000  # beyond these, queries are thinned out
 
 
 def build(
@@ -40,7 +41,7 @@ def build(
     codebook: Codebook | PathLike | None = None,
     ids: Any = None,
     max_size: int | str | None = None,
-    on_disk: PathLike | None = None,
+    on_disk: PathLike | bool | None = None,
     spill: float = 0.0,
     max_list_size: int | None = None,
     recall: float | None = None,
@@ -54,7 +55,7 @@ def build(
     `max_size`. A `codebook` is used as it is, or gives its centers to the factory string. `ids`
     are integers or strings, or name a column or a file of them. `spill` is the share of rows also
     stored in a second list. `recall` is a target for recall@`recall_at`, on held-out rows or on
-    `queries`. `on_disk` names a file for the lists. The other options are those of `train`.
+    `queries`. `on_disk` keeps the lists in a file. The other options are those of `train`.
     """
     settings = Options.of(options)
     book = load_codebook(codebook) if isinstance(codebook, str | os.PathLike) else codebook
@@ -62,18 +63,20 @@ def build(
     if book is not None and (not isinstance(book, Codebook) or settings.init is not None):
         raise InputError("codebook must be a Codebook or the path of one, and doesn't go with init")
     vectors = open_vectors(data, settings.key, side_columns=side_columns(ids, settings.weights))
-    count, disk_path = len(vectors), lists_path(on_disk)
+    count = len(vectors)
     with Job(vectors, settings, book) as job:
-        needs_lists = bool(spill or max_list_size or disk_path)
+        needs_lists = bool(spill or max_list_size or on_disk)
         layout = _layout(job, factory, book, max_size, spill, needs_lists)
         rules = Settings(
             str(layout),
             job.distance,
             spill=float(spill),
-            max_list_size=max_list_size and int(max_list_size),
+            max_list_size=max_list_size and min(int(max_list_size), 1 << 38),
         )
         size = layout.index_bytes(count, job.space.output_dim(vectors.dim), spill)
-        _check_layout(job, layout, rules, size, disk_path)
+        _check_layout(job, layout, rules, bool(on_disk))
+        lists_file = new_lists_file(on_disk, size) if on_disk else None
+        _require_memory(job, layout, rules, 0 if on_disk else size, None)
         if settings.progress:
             print(
                 f"Building {layout} of {count:,} rows, {job.distance}: about {format_size(size)}",
@@ -81,16 +84,17 @@ def build(
             )
         given = None if ids is None else checked_ids(row_values(vectors, ids, "ids"))
         names = given if given is not None and given.dtype == object else None
+        _require_memory(job, layout, rules, 0 if on_disk else size, names)
         numbered = np.arange(count) if given is None or names is not None else given
         job.load_if_small()
-        own_rows, probes = _choose_queries(job, layout, queries, recall)
+        own_rows, probes = _choose_queries(job, layout, queries, recall, recall_at)
+        require_searchable(probes, vectors.name)
 
         if book is None or book.layout != layout:
             book = train_layout(job, layout, book if book and book.centers is not None else None)
         parts = make_parts(book)
         if not parts.has_lists or parts.exact is not None:
             parts = replace(parts, ids=np.empty(0, np.int64))
-        lists_file = None if disk_path is None else ListsFile(disk_path)
         filled = add_rows(parts, rules, job.vectors, numbered, job.workers, lists_file, book.codec)
         parts = filled.parts.frozen()
         tuner = Tuner(
@@ -106,9 +110,8 @@ def build(
         tuning = tuner.tune(recall)
     if tuning.nprobe is not None:
         parts.core.nprobe = tuning.nprobe
-    if lists_file and disk_path:
-        lists_file.publish(parts.core, disk_path)
-        lists_file.chosen = True
+    if lists_file is not None:
+        lists_file.publish_if_new(parts.core)
     if not tuning.reached:
         message = (
             f"{layout} reaches a recall@{tuning.recall_at} of {tuning.recall:.3f},"
@@ -165,24 +168,30 @@ def _layout(
     return layout
 
 
-def _check_layout(job: Job, layout: Factory, rules: Settings, size: int, disk_path: Any) -> None:
-    """Refuse, before any work, options that don't go together and an index that won't fit."""
+def _check_layout(job: Job, layout: Factory, rules: Settings, on_disk: bool) -> None:
+    """Refuse, before any work, options that don't go together."""
     count, cap = len(job.vectors), rules.max_list_size
-    for name, value in {"spill": rules.spill, "max_list_size": cap, "on_disk": disk_path}.items():
+    for name, value in {"spill": rules.spill, "max_list_size": cap, "on_disk": on_disk}.items():
         if value and not layout.lists:
             raise InputError(f"{name} needs inverted lists, but {layout} has no IVF part")
     if rules.spill and layout.refined:
         raise InputError("spill doesn't go with RFlat, which can't hold a row twice")
-    if disk_path and (layout.fast_scan or layout.refined):
+    if on_disk and (layout.fast_scan or layout.refined):
         raise InputError(
             f"faiss can't keep {layout} on disk: fast-scan codes and RFlat's rows stay in memory"
         )
     if cap:
         require_room(count, cap * layout.lists, cap, layout.lists)
-    if disk_path:
-        check_output(disk_path, job.vectors.files(), size)
-    per_row = 32 + 48 * bool(rules.spill or cap)
-    held = count * per_row + (0 if disk_path else size * (1 + layout.fast_scan))
+
+
+def _require_memory(
+    job: Job, layout: Factory, rules: Settings, size: int, names: Array | None
+) -> None:
+    """`size` is that of the index if it is held in memory, or else 0."""
+    count, per_row = len(job.vectors), 40 + 48 * bool(rules.spill or rules.max_list_size)
+    held = count * per_row + size * (1 + layout.fast_scan)
+    if names is not None:  # as Python's strings, in the search for repeats, and as JSON
+        held += 160 * count + 4 * sum(map(len, names))
     working = (
         min(3 * BLOCK_BYTES, 16 * count * job.vectors.dim) + 32 * layout.lists * job.vectors.dim
     )
@@ -191,23 +200,30 @@ def _check_layout(job: Job, layout: Factory, rules: Settings, size: int, disk_pa
         " disk with on_disk (--on-disk)"
     )
     job.run.memory.require(
-        held + working, f"building {layout} of {count:,} rows", None if disk_path else remedy
+        held + working, f"building {layout} of {count:,} rows", remedy if size else None
     )
 
 
 def _choose_queries(
-    job: Job, layout: Factory, queries: Data, recall: float | None
+    job: Job, layout: Factory, queries: Data, recall: float | None, recall_at: int
 ) -> tuple[Array | None, Array]:
     """The rows to measure with, and their numbers if they are the data's own."""
+    most = min(_MOST_QUERIES, _MOST_NEIGHBORS // recall_at)
     if queries is not None:
-        given = open_vectors(queries, role="query")
+        try:
+            given = open_vectors(queries, role="query")
+        except InputError:  # the key is the data's, but may choose among the queries' columns too
+            given = open_vectors(queries, job.options.key, role="query")
         given.require_dim(job.vectors.dim, job.vectors.name)
         if len(given) == 0:
             raise InputError(f"{given.name} has no queries")
-        return None, given.load(job.run)
+        step = -(-len(given) // most)
+        return None, job.workers.take(given, np.arange(0, len(given), step)).load(job.run)
     count = len(job.vectors)
     size = min(
-        _QUERIES_FOR_A_TARGET if recall else _QUERIES_BY_DEFAULT, max(count // 20, min(count, 100))
+        _QUERIES_FOR_A_TARGET if recall else _QUERIES_BY_DEFAULT,
+        max(count // 20, min(count, 100)),
+        most,
     )
     own_rows = np.sort(job.run.child("queries").rng.choice(count, size, replace=False))
     # A center leans toward the rows that it was trained on, which would flatter the recall.

@@ -3,12 +3,13 @@
 import os
 import secrets
 import shutil
+import tempfile
 import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -27,23 +28,47 @@ def disk_lists(core: Any) -> Any:
     return lists if isinstance(lists, faiss.OnDiskInvertedLists) else None
 
 
-def fingerprint(path: Path) -> str:
-    """Tells a file of lists from another of its name, without reading all of it."""
-    size, crc = path.stat().st_size, 0
-    with path.open("rb") as file:
-        for start in range(0, size, max(4096, size // 256)):
-            file.seek(start)
-            crc = zlib.crc32(file.read(4096), crc)
-    return f"{size}-{crc:08x}"
-
-
 class ListsFile:
-    """The file behind an index's lists: a private one while they change, then a named one."""
+    """The file behind an index's lists: a private one after they change, until they are saved.
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._private = path, False
-        self.chosen = False
-        """Whether the user named it."""
+    It is held open, so it stays this index's even if another file takes its name.
+    """
+
+    def __init__(self, folder: Path, wanted: Path | None = None) -> None:
+        self._folder, self._wanted = folder, wanted
+        self._file: IO[bytes]
+        self._private: Path | None = None
+
+    @classmethod
+    def of(cls, path: Path) -> "ListsFile":
+        """An existing file."""
+        lists_file = cls(path.parent)
+        lists_file._hold(path)
+        return lists_file
+
+    def _hold(self, path: Path) -> None:
+        self._close()
+        self._file = path.open("rb")
+
+    def _close(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+
+    __del__ = _close
+
+    def fingerprint(self) -> str:
+        """Tells these lists from others, without reading all of them."""
+        size, crc = self._file.seek(0, os.SEEK_END), 0
+        for start in range(0, size, max(4096, size // 256)):
+            self._file.seek(start)
+            crc = zlib.crc32(self._file.read(4096), crc)
+        return f"{size}-{crc:08x}"
+
+    def path_beside(self, index_path: Path) -> Path:
+        """Where the lists of an index that is saved there belong."""
+        if self._wanted and self._wanted.parent == index_path.parent and self._wanted != index_path:
+            return self._wanted
+        return index_path.with_name(f"{index_path.name}.ivfdata")
 
     @contextmanager
     def rewriting(self, core: Any, sizes: Array) -> Iterator[Any]:
@@ -52,9 +77,7 @@ class ListsFile:
         faiss can resize lists on disk, but wastes up to half of the file and may garble their ids.
         """
         faiss, size = load_faiss(), max(1, int(sizes.sum()) * (core.code_size + 8))
-        path = check_output(
-            self.path.with_name(f".partial-{secrets.token_hex(4)}.ivfdata"), size=size
-        )
+        path = check_output(self._folder / f".partial-{secrets.token_hex(4)}.ivfdata", size=size)
         discard = weakref.finalize(self, path.unlink, missing_ok=True)
         try:
             with path.open("wb") as file:
@@ -69,6 +92,7 @@ class ListsFile:
             lists.totsize = size
             lists.do_mmap()
             yield lists
+            lists.read_only = True
         except BaseException as error:
             discard()
             if isinstance(error, OSError):
@@ -76,24 +100,43 @@ class ListsFile:
             raise
         core.replace_invlists(lists, True)
         lists.this.disown()
-        if self._private:
-            self.path.unlink()
-        self.path, self._private, self.chosen = path, True, False
+        if self._private is not None:
+            self._private.unlink()
+        if hasattr(self, "_file"):  # a changed index must not replace the lists of the saved one
+            self._wanted = None
+        self._private = path
+        self._hold(path)
 
     def publish(self, core: Any, path: Path) -> None:
         """Give the lists this name. A private file is moved, and any other copied."""
-        if path != self.path:
+        if not (path.exists() and os.path.samestat(path.stat(), os.fstat(self._file.fileno()))):
             with replacing(path) as temporary:
-                (shutil.move if self._private else shutil.copyfile)(self.path, temporary)
+                if (
+                    self._private is not None
+                    and self._private.stat().st_dev == temporary.stat().st_dev
+                ):
+                    self._private.replace(temporary)
+                    self._private = None
+                else:
+                    self._file.seek(0)
+                    with temporary.open("wb") as copy:
+                        shutil.copyfileobj(self._file, copy, 1 << 22)
         disk_lists(core).filename = str(path)
-        self.path, self._private = path, False
+
+    def publish_if_new(self, core: Any) -> None:
+        """Take the wanted name now, unless an earlier index may still need the file that has it."""
+        if self._wanted is not None and not self._wanted.exists():
+            self.publish(core, self._wanted)
 
 
-def lists_path(on_disk: Any) -> Path | None:
-    """Where `on_disk` wants the lists: in that file, or in one inside that folder."""
-    if on_disk is None or on_disk is False:
-        return None
-    if on_disk is True:
-        raise InputError('on_disk must name a file for the lists, such as "index.ivfdata"')
-    path = Path(on_disk).expanduser()
-    return check_output(path / "lists.ivfdata" if path.is_dir() else path)
+def new_lists_file(on_disk: Any, size: int) -> ListsFile:
+    """For `on_disk`: True, a folder to work in, or the lists' own name."""
+    path = Path(tempfile.gettempdir() if on_disk is True else on_disk).expanduser()
+    if path.is_dir():
+        return ListsFile(check_output(path / ".ivfdata", size=size).parent)
+    if path.exists() and path.suffix != ".ivfdata":
+        raise InputError(
+            f"on_disk would replace {path}. Name a folder, a new file or a .ivfdata file."
+        )
+    path = check_output(path, size=size)
+    return ListsFile(path.parent, path)

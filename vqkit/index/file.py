@@ -16,8 +16,9 @@ from vqkit.arrays import Array
 from vqkit.codebook.parts import Parts
 from vqkit.errors import InputError
 from vqkit.faiss_runtime import load_faiss, serial_faiss
-from vqkit.index.disk import ListsFile, disk_lists, fingerprint
+from vqkit.index.disk import ListsFile, disk_lists
 from vqkit.index.settings import Settings
+from vqkit.memory import Memory
 from vqkit.output import PathLike, check_output, replacing
 from vqkit.vectors.request import reading
 
@@ -43,10 +44,7 @@ def write_index(path: PathLike, stored: Stored) -> None:
         "format_version": _FORMAT_VERSION,
         "settings": dataclasses.asdict(settings),
     }
-    core, lists_path = (
-        Parts.of(index, with_ids=False).core,
-        target.with_name(f"{target.name}.ivfdata"),
-    )
+    core = Parts.of(index, with_ids=False).core
     with ExitStack() as stack:
         temporary = stack.enter_context(replacing(target))
         if names is not None:
@@ -54,13 +52,8 @@ def write_index(path: PathLike, stored: Stored) -> None:
             stack.enter_context(replacing(_names_path(target))).write_bytes(text)
             record["ids_checksum"] = zlib.crc32(text)
         if lists_file is not None:
-            if (
-                lists_file.chosen
-                and lists_file.path.parent == target.parent
-                and lists_file.path != target
-            ):
-                lists_path = lists_file.path
-            record["lists"] = [lists_path.name, fingerprint(lists_file.path)]
+            lists_path = lists_file.path_beside(target)
+            record["lists"] = [lists_path.name, lists_file.fingerprint()]
             disk_lists(core).filename = str(lists_path)
         try:
             load_faiss().write_index(index, str(temporary))
@@ -103,16 +96,28 @@ def _companion(path: Path, index_path: Path, what: str) -> Path:
     return path
 
 
-def read_index(path: PathLike) -> Stored:
-    source, names = Path(path).expanduser().resolve(), None
+def read_index(path: PathLike, memory: Memory) -> Stored:
+    source, names, lists_file = Path(path).expanduser().resolve(), None, None
     with (
         reading(Path(path), "a faiss index", ValueError, KeyError, MemoryError),
         serial_faiss() as faiss,
     ):
         record = _read_record(source) or {}
+        names_size = (
+            _names_path(source).stat().st_size
+            if "ids_checksum" in record and _names_path(source).exists()
+            else 0
+        )
+        rows = record.get("settings", {}).get("next_id", 0) * bool(names_size)
+        memory.require(
+            source.stat().st_size + 4 * names_size + 100 * rows,
+            f"holding {path}",
+            "Keep its lists on disk, or use shorter codes",
+        )
         if "lists" in record:
             lists = _companion(source.with_name(record["lists"][0]), source, "lists")
-            if fingerprint(lists) != record["lists"][1]:
+            lists_file = ListsFile.of(lists)
+            if lists_file.fingerprint() != record["lists"][1]:
                 raise InputError(
                     f"{lists} is damaged, or holds the lists of another index than {source.name}"
                 )
@@ -124,11 +129,19 @@ def read_index(path: PathLike) -> Stored:
                 )
             names = np.array(json.loads(text), object)
         try:
-            index = faiss.read_index(str(source), faiss.IO_FLAG_ONDISK_SAME_DIR)
+            # faiss can find the lists itself, but then prints to standard output.
+            flags = faiss.IO_FLAG_SKIP_IVF_DATA if lists_file else faiss.IO_FLAG_ONDISK_SAME_DIR
+            parts = Parts.of(index := faiss.read_index(str(source), flags), with_ids=False)
+            on_disk = disk_lists(parts.core)
+            if lists_file is not None:
+                on_disk.filename, on_disk.read_only = str(lists), True
+                on_disk.do_mmap()
+            elif on_disk is not None:
+                lists_file = ListsFile.of(Path(on_disk.filename))
         except RuntimeError as error:
             raise ValueError(_cause(error)) from error
-    parts = Parts.of(index)
-    on_disk = disk_lists(parts.core)
-    foreign = Settings(distance="inner-product" if parts.inner_product else "l2", rows=index.ntotal)
+    normalizes = any(isinstance(step, faiss.NormalizationTransform) for step in parts.transforms)
+    distance = ("cosine" if normalizes else "inner-product") if parts.inner_product else "l2"
+    foreign = Settings(distance=distance, rows=index.ntotal)
     settings = Settings(**record["settings"]) if record else foreign
-    return Stored(index, settings, names, on_disk and ListsFile(Path(on_disk.filename)))
+    return Stored(index, settings, names, lists_file)

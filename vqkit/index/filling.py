@@ -11,6 +11,7 @@ import numpy as np
 from vqkit.arrays import Array, even_spans
 from vqkit.codebook.codec import Codec
 from vqkit.codebook.parts import Parts
+from vqkit.errors import InputError
 from vqkit.index.disk import ListsFile
 from vqkit.index.lists import Placement, choose_copies, fit_into, place_rows, require_room
 from vqkit.index.settings import Settings
@@ -33,6 +34,15 @@ class Filled:
     parts: Parts
     settings: Settings
     placement: Placement | None
+
+
+def require_searchable(rows: Array, name: str) -> None:
+    """faiss squares values in float32, and finds nothing if that overflows or vanishes."""
+    reach = float(np.abs(rows).max())
+    if reach and not 1e-17 < reach < 1e18 / math.sqrt(rows.shape[1]):
+        raise InputError(
+            f"{name} has values up to {reach:.3g}, which faiss can't square in float32. Scale them."
+        )
 
 
 def _decide_lists(

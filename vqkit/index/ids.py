@@ -16,9 +16,14 @@ def checked_ids(values: Array, unique: bool = True) -> Array:
         raise InputError(f"ids must be a flat list, but their shape is {values.shape}")
     if values.dtype.kind in "OUST":
         items = values.tolist()
-        values = _from_objects(
-            [item.decode() if isinstance(item, bytes) else item for item in items]
-        )
+        try:
+            values = _from_objects(
+                [item.decode() if isinstance(item, bytes) else item for item in items]
+            )
+        except UnicodeDecodeError as error:
+            raise InputError(
+                f"the id {error.object!r} isn't UTF-8 text. Give it in hex."
+            ) from error
     if values.dtype != object:
         values = _from_numbers(values)
     if unique:

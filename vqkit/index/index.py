@@ -16,6 +16,7 @@ from vqkit.index.ids import checked_ids, numbers_of
 from vqkit.index.searching import search
 from vqkit.index.settings import Settings
 from vqkit.index.storage import list_sizes, stored_ids
+from vqkit.memory import Memory
 from vqkit.output import PathLike
 from vqkit.run import Run
 from vqkit.vectors.opening import Data, open_vectors
@@ -25,6 +26,16 @@ from vqkit.workers import Workers
 if TYPE_CHECKING:
     from vqkit.codebook.book import Codebook
     from vqkit.index.tuning import Tuning
+
+
+def _as_rows(data: Data) -> Data:
+    """One row may be given as a flat array."""
+    is_flat = (
+        isinstance(data, np.ndarray | list)
+        and len(data)
+        and isinstance(data[0], int | float | np.number)
+    )
+    return [data] if is_flat else data
 
 
 class Index:
@@ -38,14 +49,14 @@ class Index:
         self._settings, self._names, self._lists_file = stored[1:]
         self.codebook, self.tuning = codebook, tuning
         """What `build` trained and measured. A loaded index has neither."""
-        self._known_parts: Parts | None = None
+        self._taken_apart = self.faiss, Parts.of(self.faiss, with_ids=False)
         self._counted = None if self._settings.factory is None else self.faiss.ntotal
 
     @property
     def _parts(self) -> Parts:
-        if self._known_parts is None or self._known_parts.owner is not self.faiss:
-            self._known_parts = Parts.of(self.faiss, with_ids=False)
-        return self._known_parts
+        if self._taken_apart[0] is not self.faiss:
+            self._taken_apart = self.faiss, Parts.of(self.faiss, with_ids=False)
+        return self._taken_apart[1]
 
     def _current(self) -> Settings:
         """The settings, with the rows counted again if plain faiss has written or changed them."""
@@ -106,12 +117,7 @@ class Index:
         the id -1. One query may be given as a flat array.
         """
         k, nprobe = whole_number("k", k), None if nprobe is None else whole_number("nprobe", nprobe)
-        is_one = (
-            isinstance(queries, np.ndarray | list)
-            and len(queries) > 0
-            and isinstance(queries[0], int | float | np.number)
-        )
-        vectors = open_vectors([queries] if is_one else queries, key, role="query")
+        vectors = open_vectors(_as_rows(queries), key, role="query")
         vectors.require_dim(self.dim, "the index")
         with Run(0, threads, memory, progress) as run:
             run.memory.require(
@@ -150,9 +156,9 @@ class Index:
 
         Without ids, rows are numbered on from the largest id that the index has ever had.
         """
-        from vqkit.index.filling import add_rows
+        from vqkit.index.filling import add_rows, require_searchable
 
-        vectors = open_vectors(data, key, side_columns=side_columns(ids))
+        vectors = open_vectors(_as_rows(data), key, side_columns=side_columns(ids))
         vectors.require_dim(self.dim, "the index")
         if len(vectors) == 0:
             return np.empty(0, np.int64)
@@ -164,14 +170,15 @@ class Index:
         if ids is not None and (taken := self._numbers(given) >= 0).any():
             raise InputError(f"the id {given[taken].tolist()[0]!r} is already in the index")
         with Run(0, threads, memory, progress) as run:
-            entry = self._parts.core.code_size * (self._lists_file is None) + 4 * self.dim * (
-                self._parts.exact is not None
+            parts = self._writable()
+            require_searchable(vectors.read(slice(0, min(len(vectors), 64))), vectors.name)
+            entry = parts.core.code_size * (self._lists_file is None) + 4 * self.dim * (
+                parts.exact is not None
             )
             run.memory.require(
                 len(vectors) * (entry + 48) * (1 + self._settings.spill),
                 f"adding {len(vectors):,} rows",
             )
-            parts = self._writable()
             filled = add_rows(
                 parts,
                 self._settings,
@@ -223,13 +230,16 @@ class Index:
         return np.where(np.isin(ids, stored_ids(Parts.of(self.faiss))), ids, -1)
 
     def _writable(self) -> Parts:
-        parts = Parts.of(self.faiss).thawed()
+        parts = replace(self._parts, ids=Parts.of(self.faiss).ids).thawed()
         if self.factory is None and not parts.is_fillable:
             raise InputError("vqkit didn't build this index and can't update it. Use index.faiss.")
         return parts
 
     def _adopt(self, parts: Parts) -> None:
-        self.faiss = parts.frozen().assemble()
+        # Taking the new index apart again would tie it to the old one, which would never be freed.
+        parts = parts.frozen()
+        self.faiss = parts.assemble()
+        self._taken_apart = self.faiss, replace(parts, ids=None)
         self._counted = self.faiss.ntotal
 
     def save(self, path: PathLike) -> None:
@@ -246,6 +256,6 @@ class Index:
         )
 
 
-def load_index(path: PathLike) -> Index:
+def load_index(path: PathLike, memory: int | str | None = None) -> Index:
     """Open an index that `Index.save`, or plain faiss, wrote."""
-    return Index(read_index(path))
+    return Index(read_index(path, Memory(memory)))

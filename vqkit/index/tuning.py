@@ -99,7 +99,7 @@ class Tuner:
 
     def _coverage(self, nprobe: int) -> float:
         """The recall that exact codes would have."""
-        if not self._lists or nprobe >= self._parts.core.nlist:
+        if not self._lists:
             return 1.0
         with serial_faiss():
             probed = self._parts.core.quantizer.search(
@@ -159,7 +159,7 @@ class Tuner:
             if self.recall(nprobe, k_factor) + 1 - self.coverage(nprobe) >= target:
                 nprobe = _least(lambda p: self.recall(p, k_factor) >= target, nprobe, ample)
             if self.recall(nprobe, k_factor) < target:
-                advice = self._advise(target, ample)
+                nprobe, advice = max(nprobe, min(2, k)), self._advise(target, ample)
         at, queries = self._truth.at, len(self._queries)
         return Tuning(
             self.recall(nprobe, k_factor),
@@ -172,6 +172,10 @@ class Tuner:
         )
 
     def _advise(self, target: float, ample: int) -> str:
+        if self.coverage(ample) < target:
+            return (
+                "The graph over the centers misses lists. More links, or no HNSW, would reach it."
+            )
         exact = "Flat codes would reach it"
         if self._lists:
             exact += f" at nprobe={_least(lambda p: self.coverage(p) >= target, 1, ample)}"

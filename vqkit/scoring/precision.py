@@ -11,7 +11,7 @@ from vqkit.scoring.tiles import Tiles
 from vqkit.vectors.base import Vectors
 
 # Eight bits are used while their squared error is below this share of a typical distortion.
-_TOLERATED_ERROR = 0.004
+_TOLERATED_ERROR = 0.012
 _NARROWEST_CODED = 12  # in fewer columns, the time isn't spent on the products
 _WIDEST_CODED = 1 << 17  # in more, a dot product may overflow int32
 _SMALLEST_CODED = 1 << 18  # values; in fewer, coding doesn't pay for itself
@@ -94,11 +94,11 @@ def tolerated_error(scorer: Scorer, k: int) -> float:
     """The squared coding error, in working units, that k clusters of these rows can bear.
 
     A row is about twice as far, squared, from the nearest of k random rows as from its center.
-    The lower quartile guards against tight clusters, some of which those rows will miss.
+    A quantile below the median guards against tight clusters, some of which those rows will miss.
     """
     count = min(len(scorer), max(k, 32) + _PROBES)
     ids = scorer.run.child("pilot").rng.choice(len(scorer), count, replace=False).astype(np.int32)
     probes = max(1, min(_PROBES, count // 2))
     found = scorer.nearest(scorer.table(scorer.points(ids[probes:])), Tiles.of(ids[:probes]))
-    typical = np.sort(found.distances())[probes // 4] / 2
+    typical = np.sort(found.distances())[probes * 2 // 5] / 2
     return _TOLERATED_ERROR * float(typical)

@@ -34,6 +34,8 @@ class Vectors(ABC):
     """The distance that the file names, if it names one."""
     grain: int | None = None
     """For formats that decode many rows at once, how many. They are best read once, in order."""
+    feature_names: tuple[str, ...] = ()
+    """For a table with a column for each feature."""
     has_distances = False
     """Whether these are true neighbors, whose file has their distances under the key
     "distances"."""
@@ -180,10 +182,12 @@ class ArrayVectors(Vectors):
         self._array = array
 
     def stored(self, rows: Selection) -> Array:
-        return self._array[rows]
+        return self.gather(rows)
 
     def gather(self, rows: Selection) -> Array:
-        return self._array[rows]
+        if isinstance(rows, slice) or not self._array.flags.c_contiguous:
+            return self._array[rows]
+        return self._array.take(rows, axis=0)  # quicker, but it would copy any other layout whole
 
     def in_memory(self) -> Array | None:
         flags = self._array.flags

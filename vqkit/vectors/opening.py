@@ -53,8 +53,12 @@ def open_vectors(
     return parts[0] if len(parts) == 1 else Shards(parts, name)
 
 
+def is_readable(path: Path) -> bool:
+    return path.suffix.lower() in _READERS
+
+
 def _open_file(path: Path, request: Request) -> Vectors:
-    if path.suffix.lower() not in _READERS:
+    if not is_readable(path):
         raise InputError(f"{path} isn't of a kind that vqkit reads: {', '.join(sorted(_READERS))}")
     module, reader = _READERS[path.suffix.lower()].split(".")
     with reading(path, "readable"):
@@ -91,7 +95,7 @@ def _folder_files(folder: Path, request: Request) -> list[Path]:
     files = [
         path
         for path in sorted(folder.rglob("*"), key=_natural_order)
-        if path.suffix.lower() in _READERS
+        if is_readable(path)
         and path.is_file()
         and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
     ]
@@ -105,6 +109,10 @@ def _folder_files(folder: Path, request: Request) -> list[Path]:
             )
     if "base" in by_role and (len(by_role) > 1 or len(by_role["base"]) == len(files)):
         role = request.key if request.key in by_role else request.role
+        if others := [path.name for path in files if not _ROLE.search(path.name)]:
+            raise InputError(
+                f"{folder} holds a benchmark set, and also {others[0]}. Name the files to read."
+            )
         files = by_role[find_name(folder, "part", str(role), by_role)]
         if len({path.with_suffix("") for path in files}) == 1:  # one table in several number types
             return [min(files, key=lambda path: list(_READERS).index(path.suffix.lower()))]

@@ -63,7 +63,11 @@ class ParquetVectors(Vectors):
                     if arrow.types.is_floating(kind) or arrow.types.is_integer(kind)
                 ]
                 self._columns = choose_features(path, request, list(types), numeric)
-                dim, dtype = len(self._columns), np.float64
+                dim, dtype, self.feature_names = (
+                    len(self._columns),
+                    np.float64,
+                    tuple(self._columns),
+                )
         super().__init__(str(path), self._starts[-1], dim, dtype)
         self.grain = max(1, _BATCH_VALUES // self.dim)
 

@@ -16,6 +16,14 @@ class Shards(Vectors):
         self._parts = parts = [part for part in parts if len(part)] or parts[:1]
         for part in parts:
             part.require_dim(parts[0].dim, parts[0].name)
+            names, first_names = (
+                [n.strip().lower() for n in p.feature_names] for p in (part, parts[0])
+            )
+            if names and first_names and names != first_names:
+                raise InputError(
+                    f"{part.name} has the columns {', '.join(names)}, but {parts[0].name} has"
+                    f" {', '.join(first_names)}. List the features, in order, in key= (--key)."
+                )
             if part.distance != parts[0].distance:
                 raise InputError(f"{part.name} and {parts[0].name} name different distances")
         self._starts = np.cumsum([0, *map(len, parts)])
@@ -51,6 +59,8 @@ class Shards(Vectors):
         columns = [part.column(name) for part in self._parts]
         if len({column.dtype.kind in "iuf" for column in columns}) > 1:
             columns = [column.astype(str) for column in columns]
+        if {column.dtype.kind for column in columns} == {"i", "u"}:  # NumPy would make floats
+            columns = [column.astype(object) for column in columns]
         return np.concatenate(columns)
 
     def files(self) -> list[Path]:

@@ -38,7 +38,10 @@ def choose_features(
         chosen = []
         for part in [request.key] if request.key in names else request.key.split(","):
             span = _RANGE.fullmatch(part)
-            wanted = map(str, range(int(span[1]), int(span[2]) + 1)) if span else [part]
+            is_range = span and int(span[1]) <= int(span[2])
+            wanted = (
+                map(str, range(int(span[1]), int(span[2]) + 1)) if span and is_range else [part]
+            )
             chosen += [find_column(source, name, names) for name in wanted]
         if text := [name for name in chosen if name not in numeric]:
             raise InputError(f"the column {text[0]!r} of {source} doesn't hold numbers")

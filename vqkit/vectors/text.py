@@ -23,6 +23,7 @@ class TextVectors(MappedVectors):
         self._source, self._layout, self.name = path.absolute(), read_layout(path), str(path)
         layout = self._layout
         self._is_list = bool(layout.lists())
+        self._blank: list[str] = []  # columns that were taken to be empty
         if self._is_list:
             self._features = [request.choose(path, "column", layout.lists())]
             dim = len(layout.cells[self._features[0]][0].strip("[]").replace(",", " ").split())
@@ -33,10 +34,12 @@ class TextVectors(MappedVectors):
             )
             if request.key is None:
                 self._refuse_unnamed_side_columns()
-            dim = len(self._features)
+            dim, self.feature_names = len(self._features), tuple(self._features)
+            if request.key is None:
+                self._blank = [name for name in layout.names if name not in used]
         self._spool = Spool((block.data for block in self._blocks(dim)), path)
-        count = self._spool.path.stat().st_size // (4 * dim)
-        super().__init__(self._spool.path, (count, dim), np.float32, name=str(path))
+        count = self._spool.path.stat().st_size // (8 * dim)
+        super().__init__(self._spool.path, (count, dim), np.float64, name=str(path))
 
     def _refuse_unnamed_side_columns(self) -> None:
         """Without names, a column at the edge may still plainly be row numbers or classes."""
@@ -62,9 +65,11 @@ class TextVectors(MappedVectors):
         layout = self._layout
         number = arrow.string() if self._is_list else arrow.float64()
         filled = [name for name in layout.names if layout.cells[name]]
-        types = dict.fromkeys(filled, arrow.string()) | dict.fromkeys(self._features, number)
+        types = dict.fromkeys(filled + self._blank, arrow.string()) | dict.fromkeys(
+            self._features, number
+        )
         types |= {extra: arrow.string()} if extra else {}
-        block_size = max(1 << 20, 256 * len(layout.names))
+        block_size = max(1 << 22, 256 * len(layout.names))
         try:
             reader = csv.open_csv(
                 str(self._source),
@@ -118,8 +123,13 @@ class TextVectors(MappedVectors):
             else:
                 columns = [arrow_values(batch.column(n), n, locate) for n in self._features]
                 block = np.stack(columns, axis=1)
-            with np.errstate(over="ignore"):
-                yield np.ascontiguousarray(block, np.float32)
+            for name in self._blank:
+                if batch.column(name).null_count < len(batch):
+                    raise InputError(
+                        f"{self.name}: the column {name!r} is empty in the first rows"
+                        " only. List the features in key= (--key)."
+                    )
+            yield np.ascontiguousarray(block)
             start += len(block)
 
     def _parse_lists(self, texts: Any) -> Any:

@@ -11,11 +11,12 @@ from pathlib import Path
 from vqkit.errors import InputError
 from vqkit.vectors.tables import SIDE_NAME
 
-_HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 21
+_HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 17
 _NUMBER = re.compile(
     r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE
 )
 _NUMBER_LIKE = re.compile(r"[-+−(']?[$€£]?\s?\d[\d.,'\s]*\s?[%$€£)-]?")
+_MISSING = re.compile(r"|NA|n/a|#?N/A|#[A-Z/0]+[!?]|null|NULL|None|[-?.]")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _LIST = re.compile(r"\[[-+\d.,eE\s]*\d[-+\d.,eE\s]*\]")
 
@@ -76,7 +77,7 @@ def _fitness(lines: list[str], delimiter: str) -> tuple[bool, float]:
 def read_layout(path: Path) -> Layout:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = file.readlines(_HEAD_CHARACTERS)[:_HEAD_LINES]
+            lines = [*itertools.islice(file, 10), *file.readlines(_HEAD_CHARACTERS)][:_HEAD_LINES]
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8. ({error})") from error
     delimiter = max("\t;|, ", key=lambda delimiter: _fitness(lines, delimiter))
@@ -110,7 +111,7 @@ def _find_header(
     numeric = [i for i in range(width) if 2 * _values([cells[i] for cells in full]) > len(full)]
 
     def values_and_words(cells: list[str]) -> tuple[int, int]:
-        mine = [cells[i] for i in numeric if i < len(cells) and cells[i]]
+        mine = [cells[i] for i in numeric if i < len(cells) and not _MISSING.fullmatch(cells[i])]
         return _values(mine), len(mine) - _values(mine)
 
     complete = next(
@@ -121,14 +122,14 @@ def _find_header(
         ),
         len(records) - 1,
     )
-    if complete + 1 < len(records) and _names_are_numbers(*records[complete : complete + 2]):
-        return records[complete], complete + 1
     headings = [
         i
         for i, cells in enumerate(records[:complete])
         if operator.lt(*values_and_words(cells))
         and (2 * sum(map(bool, cells)) > width or cells[0] == "")
     ]
+    if not headings and _names_are_numbers(records[complete], records[complete + 1 :]):
+        return records[complete], complete + 1
     if not headings:
         return [], next(
             i for i, cells in enumerate(records) if _values(cells) and len(cells) >= width
@@ -138,21 +139,18 @@ def _find_header(
     return records[names], headings[-1] + 1
 
 
-def _names_are_numbers(cells: list[str], following: list[str]) -> bool:
-    """Whether a row of numbers is a header, such as years or pandas's 0, 1, 2."""
+def _names_are_numbers(cells: list[str], following: list[list[str]]) -> bool:
+    """Whether a row of whole numbers is a header: pandas's 0, 1, 2, or years after "id" or
+    "label"."""
     numbers = [cell for cell in cells if _values([cell])]
-    if not all(map(str.isdecimal, numbers)):
+    if not following or not all(map(str.isdecimal, numbers)):
         return False
-    if any(
-        SIDE_NAME.fullmatch(cell) and cell and cell != below
-        for cell, below in zip(cells, following, strict=False)
-    ):
+    below = {cell for line in following for cell in line}
+    if any(len(cell) > 1 and SIDE_NAME.fullmatch(cell) and cell not in below for cell in cells):
         return True
-    counts_up = len(numbers) > 1 and all(
-        int(b) - int(a) == 1 for a, b in itertools.pairwise(numbers)
-    )
+    counts_up = len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]
     return counts_up and (
-        cells[0] == "" or not any(cell.lstrip("-").isdecimal() for cell in following[1:])
+        cells[0] == "" or not any(cell.lstrip("-").isdecimal() for cell in following[0])
     )
 
 

@@ -1,6 +1,7 @@
 """Values that go with the rows, one each: weights, ids and class labels."""
 
 import os
+from collections.abc import Iterator, Set, ValuesView
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ def row_values(vectors: Vectors, given: Any, what: str) -> Array:
 
 def as_values(given: Any) -> Array:
     """An array in which a list's items keep their types. NumPy would turn [1, "a"] into text."""
-    if isinstance(given, list | tuple | set | frozenset):
+    if isinstance(given, list | tuple | Set | Iterator | ValuesView):
         given = list(given)
         if not all(isinstance(item, int | float | np.number) for item in given):
             return np.array(given, object)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 import vqkit
 from vqkit import Array
 
@@ -14,5 +16,7 @@ def lloyd_in_groups(
     for _ in range(passes):
         labels = scorer.nearest(scorer.table(means), tiles, candidates).labels
         clusters = scorer.clusters(tiles.ids, labels, len(means), idle=means)
+        if np.array_equal(means, clusters.means):
+            break
         means = clusters.means
     return clusters, labels

@@ -46,6 +46,8 @@ class Bisecting:
     seeds_parts = True
 
     def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
+        if getattr(self.then, "seeds_parts", False):
+            raise vqkit.InputError("bisecting's then must refine all clusters together")
         # Rows stay in random order, so that a cluster's first few are a fair sample of it.
         heap = [_Leaf((-np.inf, 0), run.rng.permutation(len(rows)).astype(np.int32))]
         whole: list[_Leaf] = []  # those that can't be split

@@ -15,7 +15,7 @@ PASS_OVERHEAD = 2e5
 
 _COVERAGE = 0.9  # the share of rows whose runner-up center must be listed
 _WIDEST = 512
-_SMALL_PASS = 1.7e6  # processor cycles
+_SMALL_PASS = 1.4e6  # processor cycles
 _ALL_LISTED_UP_TO = 16
 _FEWEST_STREAMED_ROWS = 12  # for each center; with fewer, a pass has just one batch
 
