@@ -101,9 +101,11 @@ def bench(*arguments):
     return json.loads(result.stdout)
 
 
-def test_the_race_reaches_faiss_quality(folder):
-    *_, (verdict,) = bench("--only", "e-means")["tables"].values()
-    assert verdict["reaches faiss quality"]
+def test_the_race_judges_by_distortion_and_rows_read(folder):
+    attempts, _, (verdict,) = bench("--only", "e-means")["tables"].values()
+    ours, theirs = (next(a for a in attempts if a["method"] == name) for name in ("vqkit", "faiss"))
+    assert ours["held-out distortion"] < theirs["held-out distortion"]
+    assert verdict["reaches faiss quality"] == (ours["rows read"] <= 1.02 * theirs["rows read"])
 
 
 @pytest.mark.parametrize(

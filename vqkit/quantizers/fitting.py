@@ -137,7 +137,7 @@ def _fit_codec(
         rotation, others = None, points[judged]
         if layout.rotated:
             rotation, tables = train_rotated_product(
-                points[trained], layout.parts, k, weights, trainer, run
+                points[trained], others, layout.parts, k, weights, trainer, run
             )
             others = times_transposed(others, rotation)
         else:

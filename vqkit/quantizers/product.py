@@ -13,9 +13,8 @@ from vqkit.space import lengths
 
 _PASSES = 4  # for each of many small problems, whose errors average out
 _ROTATION_ROWS = 1 << 14
-_TRIAL_STEPS, _PLAIN_STEPS, _STEPS = 5, 8, 24
-_JUDGED_SHARE = 8  # one row in this many is held out to choose between OPQ and PQ
-_CLEAR_GAIN = 0.015  # more than OPQ's further steps would gain by themselves
+_TRIAL_STEPS, _STEPS = 5, 24
+_CLEAR_GAIN = 0.01  # more than chance gives
 
 
 def train_product(
@@ -38,31 +37,29 @@ def product_error(points: Array, tables: Array, run: Run) -> float:
 
 
 def train_rotated_product(
-    points: Array, parts: int, k: int, weights: Array | None, trainer: Trainer, run: Run
+    points: Array,
+    held_out: Array,
+    parts: int,
+    k: int,
+    weights: Array | None,
+    trainer: Trainer,
+    run: Run,
 ) -> tuple[Array, Array]:
     """OPQ's rotation and tables (Ge and colleagues, 2013). `points` are in random order.
 
-    The rotation is kept only if it beats plain PQ on rows that neither was trained on.
+    The rotation is kept only if it beats plain PQ on the held-out points.
     """
-    judged = slice(0, min(len(points) // _JUDGED_SHARE, _ROTATION_ROWS // 2))
-    tried = slice(judged.stop, judged.stop + max(_ROTATION_ROWS, 16 * points.shape[1]))
-    rotation = np.eye(points.shape[1], dtype=np.float32)
-    if len(points) >= 2 * k:
-        with threadpool_limits(1, "blas"):  # so that no result depends on the number of threads
-            scaled = points[: tried.stop] - points[tried].mean(axis=0, dtype=np.float64).astype(
-                np.float32
-            )
-            scaled /= np.float32(np.abs(scaled).max() or 1)
-            plain, turned = _alternate(
-                scaled[tried], NOTHING if weights is None else weights[tried], parts, k, run
-            )
-            errors = [
-                product_error(_rotate(scaled[judged], fit.rotation, run), fit.tables, run)
-                for fit in (plain, turned)
-            ]
-            if errors[1] < (1 - _CLEAR_GAIN) * errors[0]:
-                rotation, points = turned.rotation, _rotate(points, turned.rotation, run)
-    return rotation, train_product(points, parts, k, weights, trainer, run)
+    plain = train_product(points, parts, k, weights, trainer, run)
+    tried = slice(max(_ROTATION_ROWS, 16 * points.shape[1]))
+    scaled = points[tried] - points[tried].mean(axis=0, dtype=np.float64).astype(np.float32)
+    scaled /= np.float32(np.abs(scaled).max() or 1)
+    with threadpool_limits(1, "blas"):  # so that no result depends on the number of threads
+        rotation = _alternate(scaled, NOTHING if weights is None else weights[tried], parts, k, run)
+        points, turned = _rotate(points, rotation, run), _rotate(held_out, rotation, run)
+    tables = train_product(points, parts, k, weights, trainer, run)
+    if product_error(turned, tables, run) < (1 - _CLEAR_GAIN) * product_error(held_out, plain, run):
+        return rotation, tables
+    return np.eye(points.shape[1], dtype=np.float32), plain
 
 
 def _rotate(points: Array, rotation: Array, run: Run) -> Array:
@@ -94,7 +91,7 @@ class _Alternation:
         self.rotation, self.error = rotation, np.inf
         self.tables = (points[:k] @ rotation.T).reshape(k, parts, -1).transpose(1, 0, 2)
 
-    def step(self, run: Run, turn: bool = True) -> None:
+    def step(self, run: Run, turn: bool) -> None:
         parts, k, width = self.tables.shape
         labels = ProductCoder(self.tables).all_labels(
             _rotate(self._points, self.rotation, run), run
@@ -121,21 +118,15 @@ class _Alternation:
         self.error = -float((masses * np.vecdot(self.tables, self.tables)).sum())
 
 
-def _alternate(
-    points: Array, weights: Array, parts: int, k: int, run: Run
-) -> tuple[_Alternation, _Alternation]:
-    """Plain PQ, and the better of two OPQs: from the columns as they are, and from the
-    principal axes."""
-    identity = np.eye(points.shape[1], dtype=np.float32)
-    starts = identity, identity, _balanced_axes(points, parts)
-    plain, *trials = (_Alternation(points, weights, start, parts, k) for start in starts)
+def _alternate(points: Array, weights: Array, parts: int, k: int, run: Run) -> Array:
+    """The better of two rotations: from the columns as they are, and from the principal axes."""
+    starts = np.eye(points.shape[1], dtype=np.float32), _balanced_axes(points, parts)
+    trials = [_Alternation(points, weights, start, parts, k) for start in starts]
     with run.progress("Rotating", _STEPS) as advance:
         for step in range(_STEPS):
             if step == _TRIAL_STEPS:
                 trials = [min(trials, key=lambda trial: trial.error)]
-            if step < _PLAIN_STEPS:
-                plain.step(run, turn=False)
             for trial in trials:
                 trial.step(run, turn=step > 0)
             advance()
-    return plain, trials[0]
+    return trials[0].rotation

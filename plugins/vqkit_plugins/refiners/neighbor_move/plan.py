@@ -65,8 +65,9 @@ def make_plan(
         12, max(3, int(1.5 + 10 * contrast + 2 * math.log2(unevenness))) + 2 * (not scorer.coded)
     )
 
-    # A job that takes milliseconds can afford to search for a better optimum.
+    # A job that takes milliseconds can afford more passes, and a search for a better optimum.
     pass_cost = n * scorer.cost(around.width) + PASS_OVERHEAD
+    streamed += min(3, int(10 * _SMALL_PASS / pass_cost))
     # In many dimensions, where contrast is low, all optima are about as good.
     spare = int(min(160, 16 * k) * min(1.0, _SMALL_PASS / pass_cost) ** 3 * min(1.0, 8 * contrast))
     settled, searched = 1 + spare // 4, spare if spare >= 24 and not established else 0
