@@ -68,18 +68,24 @@ def make_plan(
     # A job that takes milliseconds can afford more passes, and a search for a better optimum.
     pass_cost = n * scorer.cost(around.width) + PASS_OVERHEAD
     streamed += min(3, int(10 * _SMALL_PASS / pass_cost))
-    # In many dimensions, where contrast is low, all optima are about as good.
-    spare = int(min(160, 16 * k) * min(1.0, _SMALL_PASS / pass_cost) ** 3 * min(1.0, 8 * contrast))
+    # Where contrast is low and no rows stand out, all optima are about as good.
+    spare = int(
+        min(200, 4 + 22 * k)
+        * min(1.0, _SMALL_PASS / pass_cost) ** 3
+        * min(1.0, 8 * contrast + unevenness - 1)
+    )
     settled, searched = 1 + spare // 4, spare if spare >= 24 and not established else 0
     if passes is not None:
         streamed, settled, searched = passes - 1, 1, 0
     if n < _FEWEST_STREAMED_ROWS * k or (searched and pass_cost < 2 * PASS_OVERHEAD):
         streamed, settled = 0, settled + streamed * (1 if passes else 2)
     first, last = (24, 48) if established else (4, 30)
-    memory = first * unevenness, last * unevenness
+    # A center's noise must also stay small beside the contrast, or it alone decides the labels.
+    steadiness = unevenness * min(4.0, max(1.0, 0.03 / (contrast + 1e-9)))
+    memory = first * steadiness, last * steadiness
     # Lists lean outward where diffuse clusters lie inward, near to all rows. Uncharged, these
     # become long lists that every query reads.
-    spread_charge = 0.25 * around.lean / unevenness**2
+    spread_charge = 0.25 * around.lean / steadiness**2
     # Below 1, because a removed center's neighbors move in and win back part of the cost.
     price = 3.0 if established else 0.7
     return Plan(around, streamed, settled, searched, memory, unevenness, price, spread_charge)

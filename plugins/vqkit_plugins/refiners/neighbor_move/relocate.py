@@ -14,6 +14,7 @@ from vqkit_plugins.refiners.neighbor_move.plan import Plan
 
 _SPLIT_PASSES = 2
 _TRIED_ROWS = 64  # of a cluster, on average
+_STARVED = 8  # rows
 _TRIED_SHARE = 6  # at most one cluster in this many is tried in a pass
 _MOST_GAINED = 0.3  # a split seldom saves more of a cluster's error than this
 
@@ -78,6 +79,9 @@ def relocate(
     """
     (tiles, found, tally), means, k = scan, clusters.means, len(clusters.means)
     costs = plan.relocation_price * tally.removal_costs * (1 - 1 / np.maximum(tally.sizes, 1)) ** 2
+    # A starved center whose few rows are like any others only seems useful because they placed it.
+    is_ordinary = tally.removal_costs < 1.5 * tally.sizes * tally.errors.sum() / tally.sizes.sum()
+    costs[is_ordinary & (tally.sizes < min(_STARVED, tally.sizes.mean() / 16))] = 0
     cheapest = np.argsort(costs, kind="stable")[: max(1, k // _TRIED_SHARE)]
     worst = np.argsort(-tally.errors, kind="stable")[: len(cheapest)]
     worst = worst[tally.errors[worst] * _MOST_GAINED > costs[cheapest]]
@@ -95,6 +99,7 @@ def relocate(
         * tally.sizes[worst]
         / tried.sum(axis=1).clip(1)
     )
+    gains = np.maximum(gains, 1e-6 * tally.errors[worst] * (tried.min(axis=1) > 2))
     heirs = np.arange(k)  # for each cluster, the rival of one of its rows
     heirs[found.labels[::4]] = found.rivals[::4]
     slots, donors = _pair_up(worst, gains, cheapest, costs, heirs)

@@ -10,6 +10,7 @@ from vqkit_plugins.refiners.neighbor_move.relocate import try_splits
 from vqkit_plugins.refiners.neighbor_move.settle import Settler, State
 
 _TRIAL_PASSES = 20
+_JUMP_DRAWS = 4
 _NOISE = 0.7  # on the logarithms of costs and gains
 _RESTARTS, _JUMPS = 0.4, 0.3  # shares of the trials; the others are splits
 
@@ -27,7 +28,19 @@ class _Proposals:
         )
         self._costs = scorer.tally(tiles, found, k).removal_costs
         self._splits = try_splits(scorer, self._means, np.arange(k), tiles.ids, found, rng)
-        self._pull = np.cumsum(found.distances() * scorer.weights_of(tiles.ids), dtype=np.float64)
+        self._distances = found.distances()
+        self._pull = np.cumsum(self._distances * scorer.weights_of(tiles.ids), dtype=np.float64)
+
+    def _far_rows(self, count: int) -> Array:
+        """Rows drawn by their error. A single one is the most useful of a few draws."""
+        shares = self._rng.random(count if count > 1 else _JUMP_DRAWS)
+        points = self._scorer.points(
+            self._ids[np.searchsorted(self._pull, shares * self._pull[-1])]
+        )
+        if count > 1:
+            return points
+        saved = self._distances - self._scorer.distances(self._scorer.table(points), self._ids).T
+        return points[[(saved.clip(0) * self._scorer.weights_of(self._ids)).sum(axis=1).argmax()]]
 
     def draw(self, count: int) -> Array:
         """New means: about `count` cheap centers split costly clusters, or jump to far rows."""
@@ -38,8 +51,7 @@ class _Proposals:
             return self._scorer.points(self._ids[rng.choice(len(self._ids), k, replace=False)])
         if kind > 1 - _JUMPS:
             donors = np.argsort(prices, kind="stable")[:count]
-            far = np.searchsorted(self._pull, rng.random(count) * self._pull[-1])
-            means[donors] = self._scorer.points(self._ids[far])
+            means[donors] = self._far_rows(count)
         else:
             split = np.argsort(-self._splits.gains * noise[1], kind="stable")[:count]
             prices[split] = np.inf
@@ -60,7 +72,6 @@ def search(settler: Settler, best: State, passes: int, rng: np.random.Generator)
             settler.work += 2
         means = proposals.draw(count)
         trial = settler.start(scorer.nearest(scorer.table(means), everyone).labels, means)
-        settler.work += 0.5
         settler.settle(trial, _TRIAL_PASSES, to_beat=best.error)
         if trial.error < best.error * (1 - 1e-6):
             best, proposals = trial, None

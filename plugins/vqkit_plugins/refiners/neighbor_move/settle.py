@@ -34,15 +34,13 @@ class Settler:
         self.work = 0.0
         self._overhead_rows = PASS_OVERHEAD / scorer.cost(around.width)
         scan_cost = len(scorer) * scorer.cost(around.width) + PASS_OVERHEAD
-        self._sweep_work = (
-            len(scorer) * k * (6 + 1.5 * scorer.dim) + PASS_OVERHEAD / 10
-        ) / scan_cost
+        self._sweep_work = (len(scorer) * k * (9 + scorer.dim) + PASS_OVERHEAD / 10) / scan_cost
         self._sweeps = self._sweep_work < 1 and not scorer.coded
 
     def start(self, labels: Array, means: Array) -> State:
         """The state for these labels. Clusters without rows keep the given means."""
         clusters = self.scorer.clusters(self.ids, labels, len(means), idle=means)
-        self.work += 0.5
+        self.work += 1 + 2 * self._overhead_rows / (len(self.ids) + self._overhead_rows)
         sizes = vqkit.cluster_sizes(labels, len(means))
         return State(labels, clusters, sizes, self.scorer.error(clusters))
 

@@ -32,7 +32,9 @@ def stream(
     kept = (memories / (memories + arrivals)).reshape(plan.streamed, batches)
 
     row_weight = float(np.mean(scorer.weights_of(shuffled), dtype=np.float64))
-    masses = row_weight * np.minimum(vqkit.cluster_sizes(labels, k) / 2, 2 * memories[0])
+    masses = row_weight * np.minimum(
+        (vqkit.cluster_sizes(labels, k) - 1).clip(0.01) / 2, 2 * memories[0]
+    )
     clusters = vqkit.Clusters(means, masses, np.zeros(k))
     ids, labels, charges, errors = shuffled, labels[shuffled], np.ones(k), []
     with run.progress("Training", kept.size) as advance:
