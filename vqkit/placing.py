@@ -21,10 +21,11 @@ from vqkit.workers import BLOCK_BYTES, Workers
 
 _AUDITED_ROWS = 4096
 _EXACT_UP_TO = 1 << 26  # multiply-adds; planning a route takes longer than that
-_TIE = 0.003  # a center that is only this much farther, squared, serves a row as well
+_TIE = 0.012  # a center that is only this much farther, squared, serves a row as well
 # A misplaced row costs at most a hit, and mostly a third of one, so this many of those audited cost
 # under 0.002 of recall. Routes aim at half as many.
 _MOST_MISSES = 8
+_PIVOT_BREADTHS = (1, 4, 10)
 _MOST_LISTED = 1 << 25
 
 
@@ -42,10 +43,9 @@ class Placer:
     def blocks(self, count: int) -> list[slice]:
         """Blocks with enough rows for each center to fill its tiles, and to outweigh its sums."""
         k, dim = self.centers.shape
-        row_bytes = 48 + dim * (4 if self.coding_limit is None else 1)
-        return even_spans(
-            count, max(64, 16 * k, min(max(128 * k, 1 << 17), BLOCK_BYTES // row_bytes))
-        )
+        value_bytes = 4 if self.coding_limit is None else 1
+        usual = min(max(128 * k, 1 << 17), BLOCK_BYTES // (48 + dim * value_bytes))
+        return even_spans(count, max(64, 32 // value_bytes * k, usual))
 
     def labels(self, vectors: Vectors, run: Run) -> Array:
         """The labels of one block of rows."""
@@ -92,7 +92,7 @@ def plan_placing(vectors: Vectors, centers: Array, workers: Workers) -> Placer:
             frame = precision.eight_bit_frame(sample, unit_centers=False)
             scorer = precision.coded_scorer(audited, NOTHING, frame, run)
             limit = float(
-                2 * np.median(scorer.errors) + _TIE * np.median(distances) * frame.scale**2
+                2 * np.median(scorer.errors) + _TIE / 4 * np.median(distances) * frame.scale**2
             )
         else:
             frame = precision.float_frame(centers, unit_centers=False)
@@ -111,23 +111,34 @@ def _routes(
     A row whose center wasn't listed ends up far from the one it got. So a route looks among
     neighbors, and then scans all centers for the farthest rows alone.
     """
-    k, rough, full = len(means), rough_route(scorer, means), flat_route(scorer, means)
-    if len(rough) > 1:
+    k, full = len(means), flat_route(scorer, means)
+    least, best, lists = scorer.cost(k), None, None
+    for breadth in _PIVOT_BREADTHS:  # many separate clumps need many pivots
+        if scorer.cost((breadth + 3) * math.isqrt(k)) > 0.6 * least:
+            break
+        rough = rough_route(scorer, means, breadth)
+        if len(rough) == 1:
+            break
         start = follow(scorer, rough)[0]
-        around = fit_neighborhood(scorer, means, start, truth, 1 - _MOST_MISSES / 2 / len(truth))
-        widest = max(1, min(around.width, k // 4, _MOST_LISTED // k, 8 * math.isqrt(k)))
-        lists = neighbor_lists(scorer, means, around._replace(width=widest)).lists
-        options = []
-        for width in {widest, max(1, widest // 2), max(1, widest // 4)}:
-            hop = Hop(rough[-1].table, Candidates.of(lists[:, :width]))
-            labels, distances = follow(scorer, [hop], start)
-            missed, route = np.sort(distances[misses(labels)]), [*rough, hop]
+        if lists is None:
+            around = fit_neighborhood(
+                scorer, means, start, truth, 1 - _MOST_MISSES / 2 / len(truth)
+            )
+            widest = max(1, min(around.width, k // 4, _MOST_LISTED // k, 8 * math.isqrt(k)))
+            lists = neighbor_lists(scorer, means, around._replace(width=widest)).lists
+        for width in sorted({max(1, lists.shape[1] // share) for share in (1, 3, 8)}):
+            route = [*rough, Hop(rough[-1].table, Candidates.of(lists[:, :width]))]
             cost = sum(scorer.cost(hop.candidates.lists.shape[1]) for hop in route)
+            if cost >= least:
+                break
+            labels, distances = follow(scorer, route[-1:], start)
+            missed = np.sort(distances[misses(labels)])
             if len(missed) > _MOST_MISSES // 2:
-                route.append(full[0]._replace(beyond=float(missed[_MOST_MISSES // 2]) * (1 - 1e-6)))
-                cost += np.mean(distances > route[-1].beyond) * scorer.cost(k)
-            options.append((cost, width, route))
-        cost, _, route = min(options)
-        if cost < scorer.cost(k):
-            yield route
+                beyond = float(missed[_MOST_MISSES // 2]) * (1 - 1e-6)
+                route.append(full[0]._replace(beyond=beyond))
+                cost += float(np.mean(distances > beyond)) * scorer.cost(k)
+            if cost < least:
+                least, best = cost, route
+    if best is not None:
+        yield best
     yield full

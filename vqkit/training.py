@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.coarse import fit_centers, full_pass, with_all_labels
+from vqkit.coarse import checked_k, fit_centers, full_pass, with_all_labels
 from vqkit.codebook.book import Codebook
 from vqkit.codebook.factory import Factory
 from vqkit.errors import whole_number
@@ -50,8 +50,12 @@ def cluster(
             job.run.memory.reserve(
                 4 * count, f"keeping {count:,} labels", "Or stream them to a file with out="
             )
+        k = checked_k(job, k)
         # Compressed rows are held as float32 while their block is labelled.
-        block = min(4 * count * job.vectors.dim, BLOCK_BYTES * (5 if job.vectors.grain else 1))
+        block = min(
+            4 * count * job.vectors.dim,
+            max(BLOCK_BYTES, 32 * (k or 1) * job.vectors.dim) * (5 if job.vectors.grain else 1),
+        )
         job.run.memory.require(block, "labelling a block of rows")
         fit = fit_centers(job, k, max(0, passes - 1))
         weighted = count if job.weights is None else np.count_nonzero(job.weights)

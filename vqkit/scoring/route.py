@@ -28,12 +28,12 @@ def flat_route(scorer: Scorer, means: Array) -> list[Hop]:
     return [Hop(scorer.table(means), Candidates.ranges(np.array([len(means)])))]
 
 
-def rough_route(scorer: Scorer, means: Array) -> list[Hop]:
-    """To the nearest of √k pivots, then to the nearest center around it: most often the best."""
+def rough_route(scorer: Scorer, means: Array, breadth: int = 1) -> list[Hop]:
+    """To the nearest of `breadth` × √k pivots, and then to the nearest center around it."""
     if len(means) <= _FLAT_UP_TO:
         return flat_route(scorer, means)
     root, table = math.isqrt(len(means)), scorer.table(means)
-    pivots, _ = group_centers(scorer.with_points(means), means, root)
+    pivots, _ = group_centers(scorer.with_points(means), means, breadth * root)
     around = closest_centers(scorer.with_points(pivots), table, 2 * root)
     return [*flat_route(scorer, pivots), Hop(table, Candidates.of(around))]
 
