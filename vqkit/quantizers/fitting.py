@@ -20,7 +20,7 @@ from vqkit.space import lengths
 from vqkit.sums import sum_rows
 from vqkit.vectors.base import ArrayVectors
 
-_SAMPLE = 1 << 16
+_SAMPLE = 100_000
 _ROWS_PER_PQ_CENTER = 400
 _JUDGED_ROWS = 2048
 _NORM_QUANTILES = 4096
@@ -30,9 +30,7 @@ _MOST_ROTATED_DIM = 8192
 def _sample_size(job: Job, layout: Factory) -> int:
     count, dim = job.vectors.shape
     asked, memory = job.options.sample, job.run.memory
-    usual = (
-        max(_ROWS_PER_PQ_CENTER << layout.bits, _SAMPLE // 4) if layout.codec == "PQ" else _SAMPLE
-    )
+    usual = max(_ROWS_PER_PQ_CENTER << layout.bits, 1 << 14) if layout.codec == "PQ" else _SAMPLE
     size = min(count, asked_rows(asked, count) or usual)
     row_bytes = 4 * dim * (3 * BEAM + 3 if layout.codec == "RQ" else 5) + 512
     matrices = 100 * dim * dim * layout.rotated + 2048 * dim * layout.parts * layout.rotated

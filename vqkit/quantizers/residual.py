@@ -11,6 +11,7 @@ from vqkit.run import Run
 CENTERS = 256
 BEAM = 5  # as in faiss, which encodes with these tables
 _TRAINED_BEAM = 3
+_PASSES = 6
 
 
 def train_residual(
@@ -24,7 +25,9 @@ def train_residual(
             # Encoding keeps several codes in play, so a stage must serve the runners-up too.
             kept = beams[trained, :_TRAINED_BEAM].reshape(-1, points.shape[1])
             repeated = None if weights is None else np.repeat(weights, len(kept) // len(weights))
-            tables[stage] = trainer.centers(kept, CENTERS, repeated, run.quiet().child(stage))
+            tables[stage] = trainer.with_passes(_PASSES).centers(
+                kept, CENTERS, repeated, run.quiet().child(stage)
+            )
             beams = _extend(beams, tables[stage], run)
             advance()
     return tables, beams[:, 0]

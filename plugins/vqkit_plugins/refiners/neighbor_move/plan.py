@@ -24,6 +24,7 @@ _FEWEST_STREAMED_ROWS = 12  # for each center; with fewer, a pass has just one b
 class Plan:
     around: vqkit.Neighborhood
     streamed: int
+    extra: int
     settled: int
     searched: int
     """Passes of each stage. Settling stops sooner if it converges."""
@@ -88,7 +89,17 @@ def make_plan(
     spread_charge = 0.25 * around.lean / steadiness**2
     # Below 1, because a removed center's neighbors move in and win back part of the cost.
     price = 3.0 if established else 0.7
-    return Plan(around, streamed, settled, searched, memory, unevenness, price, spread_charge)
+    return Plan(
+        around,
+        streamed,
+        2 * (passes is None),
+        settled,
+        searched,
+        memory,
+        unevenness,
+        price,
+        spread_charge,
+    )
 
 
 def _draw_by_error(

@@ -15,6 +15,7 @@ from vqkit_plugins.refiners.neighbor_move.relocate import relocate
 
 _ROWS_PER_BATCH = 16  # for each center: one tile
 _MOST_BATCHES = 32
+_STILL_FALLING = 0.02  # a last planned pass that gains this much is followed by the extra ones
 _LEAST_BATCH_COST = 1.5e6  # processor cycles, enough to share among threads
 
 
@@ -38,7 +39,13 @@ def stream(
     clusters = vqkit.Clusters(means, masses, np.zeros(k))
     ids, labels, charges, errors = shuffled, labels[shuffled], np.ones(k), []
     with run.progress("Training", kept.size) as advance:
-        for number, keeps in enumerate(kept):
+        for number in range(plan.streamed + plan.extra):
+            if (
+                number >= plan.streamed
+                and errors[-1] >= (1 - _STILL_FALLING) * errors[plan.streamed - 2]
+            ):
+                break
+            keeps = kept[min(number, plan.streamed - 1)]
             candidates, table = (
                 vqkit.neighbor_lists(scorer, means, plan.around),
                 scorer.table(means),
