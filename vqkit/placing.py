@@ -132,11 +132,13 @@ def _routes(
             if cost >= least:
                 break
             labels, distances = follow(scorer, route[-1:], start)
-            missed = np.sort(distances[misses(labels)])
-            if len(missed) > _MOST_MISSES // 2:
-                beyond = float(missed[_MOST_MISSES // 2]) * (1 - 1e-6)
-                route.append(full[0]._replace(beyond=beyond))
-                cost += float(np.mean(distances > beyond)) * scorer.cost(k)
+            # A row farther out than any audited one is always scanned in full.
+            missed = np.append(
+                np.sort(distances[misses(labels)])[_MOST_MISSES // 2 :], distances.max()
+            )
+            beyond = float(missed[0]) * (1 - 1e-6)
+            route.append(full[0]._replace(beyond=beyond))
+            cost += float(np.mean(distances > beyond)) * scorer.cost(k)
             if cost < least:
                 least, best = cost, route
     if best is not None:
