@@ -37,7 +37,8 @@ def stream(
         (vqkit.cluster_sizes(labels, k) - 1).clip(0.01) / 2, 2 * memories[0]
     )
     clusters = vqkit.Clusters(means, masses, np.zeros(k))
-    ids, labels, charges, errors = shuffled, labels[shuffled], np.ones(k), []
+    ids, labels, charges = shuffled, labels[shuffled], np.ones(k)
+    errors: list[float] = []
     with run.progress("Training", kept.size) as advance:
         for number in range(plan.streamed + plan.extra):
             if (
