@@ -81,6 +81,7 @@ def build(
             print(
                 f"Building {layout} of {count:,} rows, {job.distance}: about {format_size(size)}",
                 file=sys.stderr,
+                flush=True,
             )
         given = None if ids is None else checked_ids(row_values(vectors, ids, "ids"))
         names = given if given is not None and given.dtype == object else None
