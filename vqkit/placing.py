@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from vqkit.arrays import Array, even_spans
 from vqkit.nearest import nearest
 from vqkit.run import Run
 from vqkit.scoring import precision
-from vqkit.scoring.neighbors import fit_neighborhood, neighbor_lists
-from vqkit.scoring.route import Hop, flat_route, follow, rough_route
+from vqkit.scoring.neighbors import Neighborhood, list_gaps, neighbor_lists
+from vqkit.scoring.route import REACH_STEP, Hop, Reach, Route, flat_route, follow, rough_route
 from vqkit.scoring.scorer import NOTHING, Frame, Scorer
 from vqkit.scoring.tiles import Candidates
 from vqkit.space import lengths
@@ -23,20 +23,20 @@ _AUDITED_ROWS = 4096
 _EXACT_UP_TO = 1 << 26  # multiply-adds; planning a route takes longer than that
 _TIE = 0.012  # a center that is only this much farther, squared, serves a row as well
 # A misplaced row costs at most a hit, and mostly a third of one, so this many of those audited cost
-# under 0.002 of recall. Routes aim at half as many.
-_MOST_MISSES = 8
-_PIVOT_BREADTHS = (1, 4, 10)
+# under 0.002 of recall. Routes aim at fewer.
+_MOST_MISSES, _AIMED_MISSES = 8, 6
+_WORTH_NARROWING = 0.8  # of the cost of scanning all centers
 _MOST_LISTED = 1 << 25
 
 
 @dataclass(frozen=True)
 class Placer:
-    """Labels rows. It is plain data, and a row's label doesn't depend on the other rows."""
+    """Labels rows. It is plain data, so a block gets the same labels wherever it is placed."""
 
     centers: Array
     frame: Frame | None = None
     """None means exact search."""
-    route: tuple[Hop, ...] = ()
+    route: Route = ()
     coding_limit: float | None = None
     """Rows with more eight-bit error than this are searched exactly. None means float32."""
 
@@ -64,7 +64,7 @@ class Placer:
             unfit = np.flatnonzero(scorer.errors > self.coding_limit)
         if not self.route:
             return nearest(vectors, self.centers, run)[0], scorer
-        labels = follow(scorer, self.route)[0]
+        labels = follow(scorer, self.route).labels
         if len(unfit):
             labels[unfit] = nearest(Subset(vectors, unfit), self.centers, run)[0]
         return labels, scorer
@@ -97,50 +97,57 @@ def plan_placing(vectors: Vectors, centers: Array, workers: Workers) -> Placer:
         else:
             frame = precision.float_frame(centers, unit_centers=False)
             scorer = precision.float_scorer(sample, NOTHING, frame, run)
-        for route in _routes(scorer, scorer.means_at(centers), truth, misses):
-            if len(misses(follow(scorer, route)[0])) <= _MOST_MISSES:
-                return Placer(centers, frame, tuple(route), limit)
+        placer = Placer(centers, frame, (), limit)
+        block_rows = placer.blocks(count)[0].stop
+        for route in _routes(scorer, scorer.means_at(centers), truth, misses, block_rows):
+            if len(misses(follow(scorer, route).labels)) <= _MOST_MISSES:
+                return replace(placer, route=route)
     return Placer(centers)
 
 
 def _routes(
-    scorer: Scorer, means: Array, truth: Array, misses: Callable[[Array], Array]
-) -> Iterator[list[Hop]]:
-    """The cheapest route that misses few enough of the audited rows, and then a full scan.
+    scorer: Scorer, means: Array, truth: Array, misses: Callable[[Array], Array], block_rows: int
+) -> Iterator[Route]:
+    """Routes for the audit to try, from the cheapest to a scan of all centers."""
+    if narrowed := _narrowed_route(scorer, means, truth, misses, block_rows):
+        hops, reach = narrowed
+        yield [*hops, reach]
+        yield [*hops, reach._replace(ratio=1.2 * reach.ratio)]
+    yield flat_route(scorer, means)
 
-    A row whose center wasn't listed ends up far from the one it got. So a route looks among
-    neighbors, and then scans all centers for the farthest rows alone.
-    """
-    k, full = len(means), flat_route(scorer, means)
-    least, best, lists = scorer.cost(k), None, None
-    for breadth in _PIVOT_BREADTHS:  # many separate clumps need many pivots
-        if scorer.cost((breadth + 3) * math.isqrt(k)) > 0.6 * least:
-            break
-        rough = rough_route(scorer, means, breadth)
-        if len(rough) == 1:
-            break
-        start = follow(scorer, rough)[0]
-        if lists is None:
-            around = fit_neighborhood(
-                scorer, means, start, truth, 1 - _MOST_MISSES / 2 / len(truth)
-            )
-            widest = max(1, min(around.width, k // 4, _MOST_LISTED // k, 8 * math.isqrt(k)))
-            lists = neighbor_lists(scorer, means, around._replace(width=widest)).lists
-        for width in sorted({max(1, lists.shape[1] // share) for share in (1, 3, 8)}):
-            route = [*rough, Hop(rough[-1].table, Candidates.of(lists[:, :width]))]
-            cost = sum(scorer.cost(hop.candidates.lists.shape[1]) for hop in route)
-            if cost >= least:
-                break
-            labels, distances = follow(scorer, route[-1:], start)
-            # A row farther out than any audited one is always scanned in full.
-            missed = np.append(
-                np.sort(distances[misses(labels)])[_MOST_MISSES // 2 :], distances.max()
-            )
-            beyond = float(missed[0]) * (1 - 1e-6)
-            route.append(full[0]._replace(beyond=beyond))
-            cost += float(np.mean(distances > beyond)) * scorer.cost(k)
-            if cost < least:
-                least, best = cost, route
-    if best is not None:
-        yield best
-    yield full
+
+def _narrowed_route(
+    scorer: Scorer, means: Array, truth: Array, misses: Callable[[Array], Array], block_rows: int
+) -> tuple[list[Hop], Reach] | None:
+    """The cheapest route that misses few of the audited rows, if it beats a scan of all centers."""
+    k, root = len(means), math.isqrt(len(means))
+    width = min(k - 1, 16 * root, _MOST_LISTED // k) // REACH_STEP * REACH_STEP
+    # Tiles of one cluster's rows are seldom full, and look as far as their neediest row.
+    waste = 1.2 + 24 * k / block_rows
+    least, best, cost = (
+        _WORTH_NARROWING * scorer.cost(k),
+        None,
+        scorer.cost(root) + scorer.cost(2 * root),
+    )
+    if width <= REACH_STEP or cost + waste * scorer.cost(2 * root) > 0.8 * least:
+        return None
+    rough, around = rough_route(scorer, means), neighbor_lists(scorer, means, Neighborhood(width))
+    table, rows = rough[-1].table, follow(scorer, rough)
+    gaps = list_gaps(scorer, means, around.lists[:, ::REACH_STEP])
+    # A hop among near neighbors brings rows closer, so that they need to reach less far.
+    for hops in ([], [Hop(table, Candidates.of(around.lists[:, : 2 * root]))]):
+        for hop in hops:
+            hop.take(scorer, rows)
+            cost += (1 + waste) / 2 * scorer.cost(2 * root)
+        wrong = misses(rows.labels)
+        to_truth = means[truth[wrong]] - means[rows.labels[wrong]]
+        # A row that reaches the end of its list tries all centers, so that is far enough.
+        spanned = np.minimum(np.vecdot(to_truth, to_truth), gaps[rows.labels[wrong], -1])
+        ratios = (spanned / (rows.distances[wrong] + np.float32(1e-30))).clip(max=4)
+        ratio = 1.001 * float(np.sort(ratios)[::-1][_AIMED_MISSES:].max(initial=0))
+        reach = Reach(means, table, around, gaps, ratio, float(rows.distances.max()))
+        steps, strays = reach.steps(rows)
+        listed = waste * scorer.cost(REACH_STEP * steps[~strays].sum() / len(steps))
+        if (total := cost + listed + strays.mean() * scorer.cost(k)) < least:
+            least, best = total, ([*rough, *hops], reach)
+    return best

@@ -142,6 +142,6 @@ class Rows:
             frame = precision.eight_bit_frame(sample, self.unit_centers)
             scorer = precision.coded_scorer(self.vectors, self._weights, frame, self._run)
             error = float(np.average(scorer.errors.astype(np.float64), weights=self.weights))
-            self._codes = scorer, error + precision.center_error(sample, frame)
+            self._codes = scorer, error + precision.center_error(scorer, sample)
         scorer, error = self._codes
         return scorer if error <= precision.tolerated_error(scorer, k) else None

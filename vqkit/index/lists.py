@@ -9,11 +9,11 @@ import numpy as np
 from vqkit.arrays import Array, even_spans
 from vqkit.codebook.codec import Codec
 from vqkit.errors import InputError
-from vqkit.kernels.spill import list_gaps, scan_seconds
+from vqkit.kernels.spill import scan_seconds
 from vqkit.nearest import nearest
 from vqkit.placing import Placer, plan_placing
 from vqkit.run import Run
-from vqkit.scoring.neighbors import Neighborhood, neighbor_lists
+from vqkit.scoring.neighbors import Neighborhood, list_gaps, neighbor_lists
 from vqkit.scoring.scorer import CenterTable, Scorer
 from vqkit.scoring.tiles import Tiles
 from vqkit.vectors.base import ArrayVectors, Vectors
@@ -45,11 +45,7 @@ class _Seconds:
         lists = neighbor_lists(
             scorer, means, Neighborhood(min(_SECOND_CANDIDATES, max(64, (1 << 24) // len(means))))
         ).lists
-        gaps = np.empty(lists.shape, np.float32)
-        scorer.run.map(
-            lambda part: list_gaps(means, lists[part], gaps[part]), even_spans(len(lists), 256)
-        )
-        return cls(scorer.table(means), lists, gaps)
+        return cls(scorer.table(means), lists, list_gaps(scorer, means, lists))
 
     def find(self, scorer: Scorer, labels: Array) -> tuple[Array, Array]:
         tiles = Tiles.grouped(np.arange(len(labels), dtype=np.int32), labels, len(self.lists))

@@ -3,8 +3,12 @@
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.kernels.jit import helper, kernel
-from vqkit.kernels.tile import CENTER_LEVELS
+from vqkit.kernels.jit import helper, kernel, unsigned
+from vqkit.kernels.tile import BUNDLE, MOST_CODE_SUM
+
+# Adding 2^23 rounds a float32 to a whole number, which is then its lowest bits.
+_ROUNDER = np.float32(2**23)
+_ZERO_BITS, _TOP_BITS = np.float32([_ROUNDER, _ROUNDER + 255]).view(np.int32)
 
 
 @kernel
@@ -25,10 +29,10 @@ def code_rows(
         error, norm = np.float32(0), np.float32(0)
         for column in range(rows.shape[1]):
             value = (rows[i, column] - low[column]) * scale
-            code = np.rint(value)
-            code = code if code > np.float32(0) else np.float32(0)
-            code = code if code < np.float32(255) else np.float32(255)
-            codes[i, column] = np.int32(code)
+            bits = np.float32(value + _ROUNDER).view(np.int32)
+            bits = min(max(bits, _ZERO_BITS), _TOP_BITS)
+            codes[i, column] = bits
+            code = np.int32(bits).view(np.float32) - _ROUNDER
             error += (value - code) * (value - code)
             norm += (code - origin[column]) * (code - origin[column])
         for column in range(rows.shape[1], codes.shape[1]):
@@ -59,6 +63,24 @@ def copy_centers(means: Array, pole: Array, radius: float, centers: Array) -> No
         center_of(means[j], pole, radius, centers[j])
 
 
+@helper
+def _largest_sum(center: Array, sums: Array) -> np.float32:
+    """The largest sum of values of one sign among those that the primitive adds in an int16."""
+    quarter = len(center) // BUNDLE
+    top = np.int32(0)  # magnitudes order as their bits do, and an integer maximum vectorizes
+    for column in range(quarter):
+        net = size = np.float32(0)
+        for part in range(BUNDLE):
+            value = center[unsigned(part * quarter + column)]
+            net, size = net + value, size + abs(value)
+        sums[0, column], sums[1, column] = net, size
+    for pair in range(quarter // 2):
+        left, right = unsigned(2 * pair), unsigned(2 * pair + 1)
+        twice = abs(sums[0, left] + sums[0, right]) + sums[1, left] + sums[1, right]
+        top = max(top, np.float32(twice * np.float32(0.5)).view(np.int32))
+    return np.int32(top).view(np.float32)
+
+
 @kernel
 def code_centers(
     means: Array, pole: Array, radius: float, origin: Array, codes: Array, terms: Array
@@ -68,14 +90,17 @@ def code_centers(
     Two terms give exact distances to the coded center. So the coding error, which is the third,
     is multiplied by a row's distance from that center, and not by its larger one from the origin.
     """
-    center = np.empty(means.shape[1], np.float32)
+    quarter = -(-codes.shape[1] // (4 * BUNDLE)) * 4
+    padded, sums = np.empty(BUNDLE * quarter, np.float32), np.empty((2, quarter), np.float32)
+    center = padded[: means.shape[1]]
+    for column in range(len(center), len(padded)):
+        padded[column] = 0
+    levels = np.float32(MOST_CODE_SUM - BUNDLE)  # each of the eight codes may round up by a half
     for j in range(len(means)):
         center_of(means[j], pole, radius, center)
-        top = np.int32(0)  # magnitudes order as their bits do, and an integer maximum vectorizes
         for column in range(len(center)):
             center[column] -= origin[column]
-            top = max(top, np.float32(abs(center[column])).view(np.int32))
-        step = max(np.int32(top).view(np.float32), np.float32(1e-6)) / np.float32(CENTER_LEVELS)
+        step = max(_largest_sum(padded, sums), np.float32(1e-6)) / levels
         per_step = np.float32(1) / step
         norm = along_origin = error = np.float32(0)
         for column in range(len(center)):

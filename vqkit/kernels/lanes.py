@@ -96,6 +96,17 @@ def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def any_less(_: Any, left: Any, right: Any) -> Any:
+    """Whether `left < right` in any lane."""
+
+    def generate(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(_lanes, _lanes), generate
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, row: Any) -> Any:
     """Start loading `array[row]` into the cache."""
 

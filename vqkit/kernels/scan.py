@@ -81,7 +81,7 @@ def scan_tiles(
     """Label each row with the candidate that has the least `factor * squared distance`.
 
     Tile t holds `ids[tile_starts[t] : tile_starts[t + 1]]`, and its group g has the candidates
-    `candidates[g, : widths[g]]`. A row's rival is the best one apart from the first. Results are
+    `candidates[g, : widths[t]]`. A row's rival is the best one apart from the first. Results are
     written at the rows' places in `ids`, and the distances among them have no factor.
     """
     panel = np.empty((values.shape[1] * values.itemsize // 4, LANES), np.float32)
@@ -94,17 +94,21 @@ def scan_tiles(
     for tile in range(len(tile_groups)):
         start, stop, group = tile_starts[tile], tile_starts[tile + 1], tile_groups[tile]
         load_tile(values, norms, ids, start, stop, panel, tile_norms)
-        for ahead in range(stop, min(stop + LANES, end) if fetches else 0):
-            prefetch(values, ids[ahead])
-            if is_coded(values):
-                prefetch(norms, ids[ahead])
-        listed, width = candidates[group], int(widths[group])
+        listed, width = candidates[group], int(widths[tile])
+        # The next tile is fetched a few rows at a time, since a burst would stall the processor.
+        ahead, last = stop, min(stop + LANES, end) if fetches else stop
+        rows_a_step = 1 + (LANES * TILE_CENTERS - 1) // max(width, 1)
         first = listed[0]
         row_norms = load(tile_norms, 0)
         least, winner = splat(np.inf), splat(first)
         for chunk in range(0, width, CHUNK):
             chunk_end = min(chunk + CHUNK, width)
             for slot in range(chunk, chunk_end, TILE_CENTERS):
+                for place in range(ahead, min(ahead + rows_a_step, last)):
+                    prefetch(values, ids[unsigned(place)])
+                    if is_coded(values):
+                        prefetch(norms, ids[unsigned(place)])
+                ahead += rows_a_step
                 multiply(panel, centers, listed, slot, chunk_end - 1, distances, slot - chunk)
             if chunk == 0:
                 store(found, 0, _distance(distances, 0, row_norms, centers, terms, first))

@@ -5,16 +5,7 @@ import numpy as np
 from vqkit.arrays import Array
 from vqkit.kernels.jit import kernel
 from vqkit.kernels.lanes import LANES, load, multiply_add, splat, store, where_less
-from vqkit.kernels.means import squared_distance
 from vqkit.kernels.scan import CHUNK, fill_distances, load_tile
-
-
-@kernel
-def list_gaps(means: Array, lists: Array, gaps: Array) -> None:
-    """gaps[g, j] = the squared distance between the centers `lists[g, 0]` and `lists[g, j]`."""
-    for group in range(len(lists)):
-        for slot in range(lists.shape[1]):
-            gaps[group, slot] = squared_distance(means[lists[group, 0]], means[lists[group, slot]])
 
 
 @kernel

@@ -16,8 +16,11 @@ from numba.core.codegen import get_host_cpu_features
 from vqkit.kernels.jit import intrinsic
 from vqkit.kernels.lanes import FLOATS, I32, INTS, LANES, broadcast, row_pointer, shuffle
 
-# Centers are coded within ±63, because AVX2 adds two products in a saturating int16.
-CENTER_LEVELS = 63
+BUNDLE = 4
+"""Eight-bit words are scored this many at a time, one from each quarter of the row."""
+MOST_CODE_SUM = 128
+"""AVX2 keeps the sum for the same two bytes of a bundle's words in an int16. So the positive
+center codes among those eight may add up to this much, and so may the negative ones."""
 
 Accumulate = Callable[[Any, Any, Any, Any], Any]
 _INDEX = cgutils.intp_t
@@ -42,18 +45,36 @@ def _dot_portable(builder: Any, total: Any, rows: Any, center: Any) -> Any:
     return total
 
 
+def _halves(builder: Any, words: Any, kind: Any) -> list[Any]:
+    """16 words as two AVX2 registers."""
+    return [
+        builder.bitcast(shuffle(builder, words, words, list(range(first, first + 8))), kind)
+        for first in (0, 8)
+    ]
+
+
+def _join(builder: Any, halves: list[Any]) -> Any:
+    low, high = (builder.bitcast(half, _vector(32, 8)) for half in halves)
+    return shuffle(builder, low, high, list(range(LANES)))
+
+
 def _dot_avx2(builder: Any, total: Any, rows: Any, center: Any) -> Any:
-    shorts, halves = _vector(16, 16), []
-    for first in (0, 8):
-        picks = list(range(first, first + 8))
-        operands = [
-            builder.bitcast(shuffle(builder, words, words, picks), _vector(8, 32))
-            for words in (rows, center)
-        ]
-        pairs = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, *operands)
-        ones = shorts([1] * 16)
-        halves.append(_call(builder, "llvm.x86.avx2.pmadd.wd", _vector(32, 8), pairs, ones))
-    return builder.add(total, shuffle(builder, halves[0], halves[1], list(range(LANES))))
+    """Leaves two int16 sums in each lane, for `_widen_avx2`."""
+    shorts, octets = _vector(16, 16), _vector(8, 32)
+    operands = zip(*(_halves(builder, words, octets) for words in (rows, center)), strict=True)
+    products = [_call(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, *pair) for pair in operands]
+    return _join(builder, list(map(builder.add, _halves(builder, total, shorts), products)))
+
+
+def _widen_avx2(builder: Any, sums: Any) -> Any:
+    shorts, words = _vector(16, 16), _vector(32, 8)
+    return _join(
+        builder,
+        [
+            _call(builder, "llvm.x86.avx2.pmadd.wd", words, half, shorts([1] * 16))
+            for half in _halves(builder, sums, shorts)
+        ],
+    )
 
 
 def _dot_vnni(builder: Any, total: Any, rows: Any, center: Any) -> Any:
@@ -77,8 +98,7 @@ def _dot_arm(builder: Any, total: Any, rows: Any, center: Any) -> Any:
     for first in range(0, LANES, 4):
         signed = builder.xor(builder.bitcast(quarter(rows, first), octets), lowest)
         sums.append(builder.sub(sdot(quarter(total, first), signed), excess))
-    halves = [shuffle(builder, sums[i], sums[i + 1], list(range(8))) for i in (0, 2)]
-    return shuffle(builder, halves[0], halves[1], list(range(LANES)))
+    return _join(builder, [shuffle(builder, sums[i], sums[i + 1], list(range(8))) for i in (0, 2)])
 
 
 def _add_squared_difference(builder: Any, total: Any, rows: Any, center: Any) -> Any:
@@ -131,11 +151,26 @@ def multiply(
         totals = [cgutils.alloca_once_value(builder, sum_kind(None)) for _ in starts]
         words = row_pointer(context, builder, panel, args[0], _INDEX(0), INTS)
         shape = context.make_array(panel)(context, builder, args[0]).shape
-        with cgutils.for_range(builder, builder.extract_value(shape, 0)) as loop:
-            rows = builder.load(builder.gep(words, [loop.index]), align=4)
-            for start, total in zip(starts, totals, strict=True):
-                center = broadcast(builder, builder.load(builder.gep(start, [loop.index]), align=1))
-                builder.store(accumulate(builder, builder.load(total), rows, center), total)
+        count = builder.extract_value(shape, 0)
+
+        def add_words(first: Any, stride: Any, sums: list[Any]) -> None:
+            with cgutils.for_range_slice(builder, first, count, stride) as (word, _count):
+                rows = builder.load(builder.gep(words, [word]), align=4)
+                for start, total in zip(starts, sums, strict=True):
+                    center = broadcast(builder, builder.load(builder.gep(start, [word]), align=1))
+                    builder.store(accumulate(builder, builder.load(total), rows, center), total)
+
+        if accumulate is _dot_avx2:
+            # A loop over the bundle, since LLVM runs out of registers when that is unrolled.
+            bundles = builder.udiv(builder.add(count, _INDEX(BUNDLE - 1)), _INDEX(BUNDLE))
+            with cgutils.for_range(builder, bundles) as loop:
+                shorts = [cgutils.alloca_once_value(builder, INTS(None)) for _ in starts]
+                add_words(loop.index, bundles, shorts)
+                for short, total in zip(shorts, totals, strict=True):
+                    wide = _widen_avx2(builder, builder.load(short))
+                    builder.store(builder.add(builder.load(total), wide), total)
+        else:
+            add_words(_INDEX(0), _INDEX(1), totals)
         target = row_pointer(context, builder, out, args[5], args[6], FLOATS)
         for i, total in enumerate(totals):
             value = builder.sitofp(builder.load(total), FLOATS) if coded else builder.load(total)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vqkit.arrays import Array, spans
+from vqkit.kernels.reach import measure_gaps
 from vqkit.scoring.scorer import CenterTable, Scorer
 from vqkit.scoring.tiles import Candidates, Tiles, cluster_sizes
 
 _CENTERS_PER_PIVOT = 48
-_NARROWEST = 12
 # In embeddings, a stray row prefers centers that are farther out than those nearest to its own.
 # These are the shares of a center's squared length that may be forgiven; measurement picks one.
 _OUTWARD_LEANS = (0.0, 0.4, 0.8)
@@ -82,7 +82,8 @@ def fit_neighborhood(
     ranks = np.hstack(scorer.run.map(rank, _tile_blocks(len(lines), len(means))))
     best = np.sqrt(ranks).mean(axis=1).argmin()
     needed = int(np.sort(ranks[best])[int(coverage * (len(lines) - 1))])
-    narrowest = _NARROWEST * (2 if scorer.coded else 1)  # fewer would hardly save time
+    # Narrower lists would hardly save time, beside what it takes to fetch a row.
+    narrowest = 12 if not scorer.coded else 16 if scorer.dim >= 256 else 24
     return Neighborhood(min(len(means), max(narrowest, -(-needed // 4) * 4)), _OUTWARD_LEANS[best])
 
 
@@ -111,6 +112,14 @@ def neighbor_lists(scorer: Scorer, means: Array, neighborhood: Neighborhood) -> 
 
     scorer.run.map(rank, blocks)
     return Candidates.of(lists)
+
+
+def list_gaps(scorer: Scorer, means: Array, lists: Array) -> Array:
+    """The squared distance of each listed center from the first in its list."""
+    lists, gaps = np.ascontiguousarray(lists), np.empty(lists.shape, np.float32)
+    parts = scorer.run.split(len(lists), lists.size * scorer.dim / 4)
+    scorer.run.map(lambda part: measure_gaps(means, lists[part], gaps[part]), parts)
+    return gaps
 
 
 def group_centers(centers: Scorer, means: Array, count: int) -> tuple[Array, Array]:

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from vqkit.arrays import Array, read_only, row_blocks
+from vqkit.arrays import Array, read_only, row_blocks, spans
 from vqkit.kernels.coding import code_rows
-from vqkit.kernels.tile import CENTER_LEVELS
 from vqkit.run import Run
 from vqkit.scoring.scorer import NOTHING, Frame, Scorer
 from vqkit.scoring.tiles import Tiles
@@ -57,7 +56,10 @@ def coded_scorer(vectors: Vectors, weights: Array, frame: Frame, run: Run) -> Sc
         if not np.isfinite(errors[rows].max()):
             vectors.read(rows)  # names the bad value, unless it is only very far from the others
 
-    run.map(code_block, row_blocks(*vectors.shape), "Reading")
+    # Threads that fill the same huge page would both clear it, so each takes several blocks.
+    blocks = row_blocks(*vectors.shape)
+    stripes = spans(len(blocks), max(1, min(8, len(blocks) // 8)))
+    run.map(lambda stripe: list(map(code_block, blocks[stripe])), stripes, "Reading")
     return Scorer(read_only(codes), norms, weights, frame, run, errors)
 
 
@@ -83,11 +85,9 @@ def float_scorer(values: Array, weights: Array, frame: Frame, run: Run) -> Score
     return Scorer(read_only(scaled), NOTHING, weights, frame, run)
 
 
-def center_error(sample: Array, frame: Frame) -> float:
+def center_error(scorer: Scorer, sample: Array) -> float:
     """The squared error of coding a center, in working units, estimated from rows."""
-    reach = np.abs(frame.to_working(sample[:_PROBES]) - frame.origin).max(axis=1)
-    step = reach / CENTER_LEVELS
-    return float(np.mean(step**2) / 12 * sample.shape[1])
+    return float(np.mean(scorer.table(scorer.means_at(sample[:_PROBES])).slack ** 2))
 
 
 def tolerated_error(scorer: Scorer, k: int) -> float:

@@ -2,16 +2,29 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from vqkit.arrays import Array
+from vqkit.kernels.reach import break_near_ties, count_within
 from vqkit.scoring.neighbors import closest_centers, group_centers
 from vqkit.scoring.scorer import CenterTable, Scorer
-from vqkit.scoring.tiles import Candidates, Tiles
+from vqkit.scoring.tiles import Candidates, Found, Tiles
 
+REACH_STEP = 8
 _FLAT_UP_TO = 192  # with so few centers, scoring all is as quick as two hops
+
+
+class Located(NamedTuple):
+    """Each row's label so far, and its squared distance from that center."""
+
+    labels: Array
+    distances: Array
+
+    def update(self, tiles: Tiles, found: Found) -> None:
+        self.labels[tiles.ids], self.distances[tiles.ids] = found.labels, found.distances()
 
 
 class Hop(NamedTuple):
@@ -19,8 +32,59 @@ class Hop(NamedTuple):
 
     table: CenterTable
     candidates: Candidates
-    beyond: float | None = None
-    """If given, only rows still farther than this, squared, take the hop, whatever their label."""
+
+    def take(self, scorer: Scorer, rows: Located) -> None:
+        ids, groups = np.arange(len(scorer), dtype=np.int32), len(self.candidates.widths)
+        tiles = Tiles.of(ids) if groups == 1 else Tiles.grouped(ids, rows.labels, groups)
+        rows.update(tiles, scorer.nearest(self.table, tiles, self.candidates))
+
+
+class Reach(NamedTuple):
+    """A hop to the centers around a row's own, which looks farther the farther out the row lies.
+
+    At a ratio of 4, the triangle inequality makes it exact. Measured ratios are far lower.
+    """
+
+    means: Array
+    table: CenterTable
+    candidates: Candidates
+    """Nearest first."""
+    gaps: Array
+    """The squared distance from each center to every `REACH_STEP`-th in its list."""
+    ratio: float
+    """Of the squared gap that a row looks across to its squared distance from its center."""
+    beyond: float
+    """A row that is farther out than this, or that outreaches its list, tries all centers."""
+
+    def steps(self, rows: Located) -> tuple[Array, Array]:
+        """The steps of its list that each row needs, and whether the list is too short for it."""
+        steps = np.empty(len(rows.labels), np.uint16)
+        with np.errstate(over="ignore"):
+            count_within(self.gaps, rows.labels, rows.distances * np.float32(self.ratio), steps)
+        return steps, (steps == self.gaps.shape[1]) | ~(rows.distances <= self.beyond)
+
+    def take(self, scorer: Scorer, rows: Located) -> None:
+        steps, strays = self.steps(rows)
+        # A tile looks as far as its first row, so rows that need about as much go together.
+        ids = np.argsort(~steps, kind="stable").astype(np.int32)
+        ids = ids[~strays[ids]]
+        tiles = Tiles.grouped(ids, rows.labels[ids], len(self.gaps))
+        widths = steps[tiles.ids[tiles.starts[:-1]]].astype(np.int32) * REACH_STEP
+        found = scorer.nearest(self.table, replace(tiles, widths=widths), self.candidates)
+        if scorer.coded:
+            firsts = tiles.row_groups()
+
+            def judge(part: slice) -> None:
+                near = firsts[part], *(values[part] for values in found)
+                break_near_ties(scorer.values, tiles.ids[part], self.means, *near)
+
+            scorer.run.map(judge, scorer.run.split(len(ids), len(ids) * scorer.dim / 8))
+        rows.update(tiles, found)
+        tiles = Tiles.of(np.flatnonzero(strays).astype(np.int32))
+        rows.update(tiles, scorer.nearest(self.table, tiles))
+
+
+Route = Sequence[Hop | Reach]
 
 
 def flat_route(scorer: Scorer, means: Array) -> list[Hop]:
@@ -28,36 +92,24 @@ def flat_route(scorer: Scorer, means: Array) -> list[Hop]:
     return [Hop(scorer.table(means), Candidates.ranges(np.array([len(means)])))]
 
 
-def rough_route(scorer: Scorer, means: Array, breadth: int = 1) -> list[Hop]:
-    """To the nearest of `breadth` × √k pivots, and then to the nearest center around it."""
+def rough_route(scorer: Scorer, means: Array) -> list[Hop]:
+    """To the nearest of √k pivots, and then to the nearest center around it."""
     if len(means) <= _FLAT_UP_TO:
         return flat_route(scorer, means)
     root, table = math.isqrt(len(means)), scorer.table(means)
-    pivots, _ = group_centers(scorer.with_points(means), means, breadth * root)
+    pivots, _ = group_centers(scorer.with_points(means), means, root)
     around = closest_centers(scorer.with_points(pivots), table, 2 * root)
     return [*flat_route(scorer, pivots), Hop(table, Candidates.of(around))]
 
 
-def follow(
-    scorer: Scorer, route: Sequence[Hop], labels: Array | None = None
-) -> tuple[Array, Array]:
-    """Each row's label and squared distance at the end of the route, from its start or from
-    labels."""
-    ids = np.arange(len(scorer), dtype=np.int32)
-    labels = np.zeros(len(ids), np.int32) if labels is None else labels.copy()
-    distances = np.empty(len(ids), np.float32)
+def follow(scorer: Scorer, route: Route) -> Located:
+    """Where the route takes each row."""
+    rows = Located(np.zeros(len(scorer), np.int32), np.empty(len(scorer), np.float32))
     for hop in route:
-        if hop.beyond is not None:
-            tiles = Tiles.of(ids[distances > hop.beyond])
-        elif len(hop.candidates.widths) == 1:
-            tiles = Tiles.of(ids)
-        else:
-            tiles = Tiles.grouped(ids, labels, len(hop.candidates.widths))
-        found = scorer.nearest(hop.table, tiles, hop.candidates)
-        labels[tiles.ids], distances[tiles.ids] = found.labels, found.distances()
-    return labels, distances
+        hop.take(scorer, rows)
+    return rows
 
 
 def rough_labels(scorer: Scorer, means: Array) -> Array:
     """For each row, a center that is the nearest or close to it."""
-    return follow(scorer, rough_route(scorer, means))[0]
+    return follow(scorer, rough_route(scorer, means)).labels

@@ -90,7 +90,7 @@ class Scorer:
 
     def cost(self, width: float) -> float:
         """Roughly the processor cycles that it takes to score a row against `width` centers."""
-        return 60 + self.dim / 2 + width * (0.4 + self.dim / (30 if self.coded else 8))
+        return 60 + self.dim / 2 + width * (0.4 + self.dim / (36 if self.coded else 8))
 
     @property
     def _mean_type(self) -> Any:
@@ -179,10 +179,12 @@ class Scorer:
         found = out or Found.empty(len(tiles.ids))
         span = tiles.batch(batch)
         starts, groups = tiles.starts[span.start :], tiles.groups[span]
+        widths = lists.widths[groups] if tiles.widths is None else tiles.widths[span]
 
         def scan(part: slice) -> None:
             layout = tiles.ids, starts[part.start : part.stop + 1], groups[part]
-            scan_tiles(self.values, self.norms, *layout, *table, scaling, *lists, *found)
+            listed = lists.lists, widths[part]
+            scan_tiles(self.values, self.norms, *layout, *table, scaling, *listed, *found)
 
         work = 16 * len(groups) * self.cost(lists.lists.shape[1])
         self.run.map(scan, self.run.split(len(groups), work, 4 if work > 2e7 else 1))

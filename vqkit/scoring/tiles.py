@@ -47,6 +47,8 @@ class Tiles:
     groups: Array
     batch_starts: Array
     """Batch b holds the tiles from `batch_starts[b]` up to `batch_starts[b + 1]`."""
+    widths: Array | None = None
+    """How many of its group's candidates each tile is scored against, if not all."""
 
     @classmethod
     def of(cls, ids: Array) -> "Tiles":

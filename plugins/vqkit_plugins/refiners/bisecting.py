@@ -1,8 +1,10 @@
 from __future__ import annotations
 
 import heapq
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,13 +13,19 @@ from vqkit import Array, Partition, Refiner, option
 from vqkit_plugins.common.groups import lloyd_in_groups
 
 
-@dataclass(order=True)
-class _Leaf:
-    rank: tuple[float, int]
-    """Its priority, negated, and its number, which also seeds its split."""
-    ids: Array = field(compare=False)
-    halves: list[tuple[Array, float]] | None = field(default=None, compare=False)
-    """Its split, with each half's squared error, once that has been worked out."""
+_ROWS_PER_SPLIT = 512  # to place its two centers by: the usual 256 each
+
+
+class _Leaf(NamedTuple):
+    rank: float
+    """Its priority, negated."""
+    number: int
+    """It settles ties, and seeds the leaf's split."""
+    ids: Array
+
+
+_Halves = list[tuple[Array, float]]
+"""A leaf's rows in two parts, each with its priority. Empty if they can't be parted."""
 
 
 @dataclass(frozen=True)
@@ -48,59 +56,57 @@ class Bisecting:
     def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
         if getattr(self.then, "seeds_parts", False):
             raise vqkit.InputError("bisecting's then must refine all clusters together")
-        # Rows stay in random order, so that a cluster's first few are a fair sample of it.
-        heap = [_Leaf((-np.inf, 0), run.rng.permutation(len(rows)).astype(np.int32))]
-        whole: list[_Leaf] = []  # those that can't be split
-        numbers = iter(range(1, 2 * k))
-        rows.scorer(k)  # code the rows once, for all splits
-        with run.progress("Splitting", k - 1) as advance:
-            while heap and len(heap) + len(whole) < k:
-                if heap[0].halves is None:
-                    # A split doesn't depend on the others, so those that are soon due run together.
-                    due = heapq.nsmallest(k - len(heap) - len(whole), heap)
-                    due = [
-                        leaf
-                        for leaf in due
-                        if leaf.halves is None and leaf.rank[0] <= due[0].rank[0] / 2
-                    ]
-                    self._split(rows, k, due, seeder, run)
-                leaf = heapq.heappop(heap)
-                if not leaf.halves:
-                    whole.append(leaf)
-                    continue
-                for ids, error in leaf.halves:
-                    weight = len(ids) if rows.weights is None else float(rows.weights[ids].sum())
-                    rank = -(weight if self.split == "largest" else error), next(numbers)
-                    heapq.heappush(heap, _Leaf(rank, ids, [] if len(ids) == 1 else None))
-                advance()
         labels = np.empty(len(rows), np.int32)
-        for label, leaf in enumerate(sorted(heap + whole, key=lambda leaf: leaf.rank[1])):
+        leaves = sorted(self._leaves(rows, k, seeder, run), key=lambda leaf: leaf.number)
+        for label, leaf in enumerate(leaves):
             labels[leaf.ids] = label
         if self.then is None:
             return Partition(labels=labels)
         return vqkit.refine(self.then, rows, k, _Start(Partition(labels=labels)), run.child("all"))
 
-    def _split(
-        self, rows: vqkit.Rows, k: int, leaves: list[_Leaf], seeder: vqkit.Seeder, run: vqkit.Run
-    ) -> None:
-        if self.inner is None:
-            self._split_together(rows, rows.scorer(k), leaves, seeder, run)
+    def _leaves(
+        self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run
+    ) -> list[_Leaf]:
+        # Rows stay in random order, so that a cluster's first few are a fair sample of it.
+        heap = [_Leaf(-np.inf, 0, run.rng.permutation(len(rows)).astype(np.int32))]
+        whole: list[_Leaf] = []  # those that can't be split
+        splits: dict[int, _Halves] = {}
+        numbers, scorer = iter(range(1, 2 * k)), rows.scorer(k)  # coded once, for all splits
+        with run.progress("Splitting", k - 1) as advance:
+            while heap and len(heap) + len(whole) < k:
+                if heap[0].number not in splits:
+                    # A split doesn't depend on the others, so those that are soon due run together.
+                    due = sorted(leaf for leaf in heap if leaf.rank <= heap[0].rank / 2)
+                    due = due[: k - len(heap) - len(whole)]
+                    due = [leaf for leaf in due if leaf.number not in splits]
+                    if self.inner is None:
+                        splits |= self._split_together(rows, scorer, due, seeder, run)
+                    due = [leaf for leaf in due if leaf.number not in splits]
+                    found = run.map(partial(self._split_alone, rows, seeder, run), due)
+                    splits.update(zip((leaf.number for leaf in due), found, strict=True))
+                leaf = heapq.heappop(heap)
+                if not (halves := splits.pop(leaf.number)):
+                    whole.append(leaf)
+                    continue
+                for ids, priority in halves:
+                    heapq.heappush(heap, half := _Leaf(-priority, next(numbers), ids))
+                    if len(ids) == 1:
+                        splits[half.number] = []
+                advance()
+        return heap + whole
 
-        def split_alone(leaf: _Leaf) -> None:
-            part, sides = rows.take(leaf.ids), np.zeros(len(leaf.ids), np.int32)
-            if self.inner is not None:
-                sides = vqkit.refine(
-                    self.inner, part, 2, seeder, run.child(leaf.rank[1])
-                ).labels_for(part)
-            sides = part.fill_empty(sides, 2)
-            errors = part.sums(sides, 2).errors
-            leaf.halves = (
-                [(leaf.ids[sides == side], errors[side]) for side in (0, 1)]
-                if np.ptp(sides)
-                else []
+    def _split_alone(
+        self, rows: vqkit.Rows, seeder: vqkit.Seeder, run: vqkit.Run, leaf: _Leaf
+    ) -> _Halves:
+        part, sides = rows.take(leaf.ids), np.zeros(len(leaf.ids), np.int32)
+        if self.inner is not None:
+            sides = vqkit.refine(self.inner, part, 2, seeder, run.child(leaf.number)).labels_for(
+                part
             )
-
-        run.map(split_alone, [leaf for leaf in leaves if leaf.halves is None])
+        sides = part.fill_empty(sides, 2)
+        sums = part.sums(sides, 2)
+        priorities = (sums.masses if self.split == "largest" else sums.errors).tolist()
+        return [(leaf.ids[sides == side], priorities[side]) for side in (0, 1) if np.ptp(sides)]
 
     def _split_together(
         self,
@@ -109,30 +115,42 @@ class Bisecting:
         leaves: list[_Leaf],
         seeder: vqkit.Seeder,
         run: vqkit.Run,
-    ) -> None:
-        """Leaves that come out with an empty half are left unsplit."""
-        members = [leaf.ids for leaf in leaves]
+    ) -> dict[int, _Halves]:
+        """Splits by leaf number. Those that come out with an empty half are left out."""
+        members, shares = [leaf.ids for leaf in leaves], np.full(len(leaves), 2)
 
         def seed(leaf: _Leaf) -> Array:
             part = rows.take(leaf.ids)
-            return seeder.seed(part, 2, run.child(leaf.rank[1])).centers_for(part, 2)
+            return seeder.seed(part, 2, run.child(leaf.number)).centers_for(part, 2)
 
         if hasattr(seeder, "seed_pairs"):
             means = seeder.seed_pairs(scorer, members)
         else:
             means = scorer.means_at(np.concatenate(run.map(seed, leaves)))
-        groups = np.repeat(np.arange(len(leaves), dtype=np.int32), list(map(len, members)))
-        tiles = vqkit.Tiles.grouped(np.concatenate(members), groups, len(leaves))
-        clusters, labels = lloyd_in_groups(
-            scorer, tiles, means, np.full(len(leaves), 2), self.passes
+        sample = _tiles_of([ids[:_ROWS_PER_SPLIT] for ids in members])
+        means = lloyd_in_groups(scorer, sample, means, shares, self.passes)[0].means
+        tiles = _tiles_of(members)
+        labels = scorer.nearest(scorer.table(means), tiles, vqkit.Candidates.ranges(shares)).labels
+        priorities = sizes = vqkit.cluster_sizes(labels, len(means))
+        if self.split == "error":
+            priorities = (
+                scorer.clusters(tiles.ids, labels, len(means)).errors / scorer.frame.scale**2
+            )
+        elif rows.weights is not None:
+            priorities = np.bincount(labels, rows.weights[tiles.ids], len(means))
+        ids, ends = (
+            vqkit.Tiles.grouped(tiles.ids, labels, len(means)).ids,
+            np.cumsum(sizes).tolist(),
         )
-        sizes, errors = (
-            vqkit.cluster_sizes(labels, len(means)),
-            clusters.errors / scorer.frame.scale**2,
-        )
-        halves = np.split(
-            vqkit.Tiles.grouped(tiles.ids, labels, len(means)).ids, np.cumsum(sizes)[:-1]
-        )
-        for i, leaf in enumerate(leaves):
-            if sizes[2 * i] and sizes[2 * i + 1]:
-                leaf.halves = [(halves[j], errors[j]) for j in (2 * i, 2 * i + 1)]
+        parts = [ids[start:stop] for start, stop in pairwise([0, *ends])]
+        halves = list(zip(parts, priorities.tolist(), strict=True))
+        return {
+            leaf.number: halves[2 * i : 2 * i + 2]
+            for i, leaf in enumerate(leaves)
+            if 0 < len(parts[2 * i]) < len(leaf.ids)
+        }
+
+
+def _tiles_of(members: list[Array]) -> vqkit.Tiles:
+    groups = np.repeat(np.arange(len(members), dtype=np.int32), list(map(len, members)))
+    return vqkit.Tiles.grouped(np.concatenate(members), groups, len(members))

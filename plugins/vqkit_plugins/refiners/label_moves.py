@@ -7,9 +7,11 @@ float64 by the means of that moment, so the moves are the same as without the sc
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -22,13 +24,14 @@ from vqkit.kernels import (
     kernel,
     move_gain,
     move_row,
+    prefetch,
     squared_distance,
     unsigned,
     weight_of,
 )
 
-_TASK_COST = 4e5  # processor cycles
-_GROUP = 32  # clusters that are screened together, with vector instructions
+_TASK_COST = 1e6  # processor cycles
+_AHEAD = 4  # rows to prefetch
 
 
 class _Screen(NamedTuple):
@@ -42,6 +45,10 @@ class _Screen(NamedTuple):
     per_mass: Array
     lengths: Array
     """Of the means, where centers lie on a sphere."""
+    passed: Array
+    """For one row, a byte for each cluster: whether the screen lets it through."""
+    passed_words: Array
+    """The same bytes, eight at a time."""
 
 
 @helper
@@ -94,21 +101,22 @@ def _choose(
     k, target = len(means), source
     cost = -change_in_error(means[source], masses[source], row, -weight, pole, radius)
     row_norm = squared_distance(pole, row) if radius else 0.0
-    limit, done = _limit(cost, weight, row_norm, radius), 0
-    while done < k:
-        start = (begin + done) % k
-        stop = min(start + _GROUP, k, start + k - done)
-        done += stop - start
-        any_near = False
-        for j in range(start, stop):
-            any_near |= _may_cost_less(screen, i, unsigned(j), limit, radius > 0)
-        for j in range(start, stop if any_near else start):
-            if j != source and _may_cost_less(screen, i, j, limit, radius > 0):
-                joining = change_in_error(means[j], masses[j], row, weight, pole, radius)
-                if joining < cost:
-                    if takes_first:
-                        return j
-                    target, cost, limit = j, joining, _limit(joining, weight, row_norm, radius)
+    limit = _limit(cost, weight, row_norm, radius)
+    for j in range(k):
+        screen.passed[j] = _may_cost_less(screen, i, j, limit, radius > 0)
+    screen.passed[source] = False
+    for start, stop in ((begin, k), (0, begin)):
+        for word in range(start >> 3, (stop + 7) >> 3):
+            if screen.passed_words[unsigned(word)] == 0:
+                continue
+            for j in range(max(start, 8 * word), min(stop, 8 * word + 8)):
+                if screen.passed[j] and _may_cost_less(screen, i, j, limit, radius > 0):
+                    joining = change_in_error(means[j], masses[j], row, weight, pole, radius)
+                    if joining < cost:
+                        if takes_first:
+                            return j
+                        target, cost = j, joining
+                        limit = _limit(cost, weight, row_norm, radius)
     return target
 
 
@@ -134,6 +142,7 @@ def _move_batch(
     total = 0.0
     for i in range(len(ids)):
         row, source, weight = values[ids[i]], labels[ids[i]], weight_of(weights, ids[i])
+        prefetch(values, ids[min(i + _AHEAD, len(ids) - 1)])
         if sizes[source] == 1 or masses[source] <= weight:
             continue
         target = _choose(
@@ -157,68 +166,72 @@ def _move_batch(
     return total
 
 
-def _prepare_screen(
-    rough: vqkit.Scorer, exact: vqkit.Scorer, means: Array, ids: Array
-) -> tuple[_Screen, list[Callable[[], object]]]:
-    """A screen of these rows against the means as they are now, and the tasks that fill it."""
-    ratio = np.float32(exact.frame.scale / rough.frame.scale)
-    if rough.coded:
-        working = np.empty(means.shape, np.float32)
-        np.subtract(
-            means, rough.frame.low * np.float64(exact.frame.scale), out=working, casting="same_kind"
-        )
-        table = rough.table(np.divide(working, ratio, out=working))
-        row_slack, slack = (
-            np.sqrt(rough.errors[ids]) + np.float32(1e-4 * rough.dim),
-            table.slack * 1.0001,
-        )
-    else:  # a mean is rounded to float32
-        table, row_slack = rough.table(means), np.zeros(len(ids), np.float32)
-        slack = (1e-7 * np.sqrt(np.vecdot(means, means))).astype(np.float32)
-    distances, rounding = (
-        np.empty((len(ids), len(means)), np.float32),
-        np.float32(0.05 * rough.dim * rough.coded),
-    )
-    screen = _Screen(
-        distances,
-        ratio**2,
-        rounding,
-        row_slack * ratio,
-        slack * ratio,
-        *np.empty((2, len(means)), np.float32),
-    )
-    parts = vqkit.spans(len(ids), 16 * max(1, int(_TASK_COST / 16 / rough.cost(len(means)))))
-    return screen, [
-        partial(rough.distances, table, ids[part], out=distances[part]) for part in parts
-    ]
+@kernel
+def _change_units(means: Array, low: Array, scale: float, changed: Array) -> None:
+    for j in range(len(means)):
+        for column in range(len(low)):
+            changed[j, column] = (means[j, column] - low[column]) * scale
 
 
-def _visit_all(
-    rough: vqkit.Scorer,
-    exact: vqkit.Scorer,
-    takes_first: bool,
-    state: tuple[Array, ...],
-    run: vqkit.Run,
-) -> float:
-    """One pass, in a fresh random order. Returns its gain."""
-    (k, _), order = state[1].shape, run.rng.permutation(len(exact)).astype(np.int32)
-    begins = run.rng.integers(k if takes_first else 1, size=len(order))
-    # Means drift within a batch by about its share of the rows, which widens the screen.
-    batches = vqkit.spans(len(order), int(np.clip(len(order) // 24, 128, max(128, (1 << 20) // k))))
-    screen, tasks = _prepare_screen(rough, exact, state[1], order[batches[0]])
-    run.map(lambda task: task(), tasks)
-    gain = 0.0
-    for batch, following in zip(batches, [*batches[1:], slice(0, 0)], strict=True):
-        # Other threads screen the next batch while this one's rows move.
-        upcoming, tasks = _prepare_screen(rough, exact, state[1], order[following])
-        slack, visit = screen.slack.copy(), (order[batch], begins[batch], takes_first, screen)
-        move: Callable[[], object] = partial(
-            _move_batch, exact.values, exact.weights, *visit, *exact.sphere, *state
+class _Visitor:
+    """Makes passes. While one batch's rows move, other threads screen the next."""
+
+    def __init__(self, rows: vqkit.Rows, state: tuple[Array, ...], run: vqkit.Run) -> None:
+        self._state, self._means, self._run, k = state, state[1], run, len(state[1])
+        self._exact, self._rough = rows.float_scorer, rows.scorer(k).off_sphere()
+        # Means drift within a batch by about its share of the rows, which widens the screen.
+        size = int(np.clip(len(rows) // 10, 128, max(128, (1 << 21) // k)))
+        self._batches = vqkit.spans(len(rows), size)
+        self._tables = np.empty((2, min(size, len(rows)), k), np.float32)
+        self._task_rows = 16 * max(1, int(_TASK_COST / 16 / self._rough.cost(k)))
+
+    def _prepare(self, ids: Array, number: int) -> tuple[_Screen, list[Callable[[], object]]]:
+        """A screen of these rows against the means as they are now, and the tasks that fill it."""
+        rough, exact, means = self._rough, self._exact, self._means
+        ratio = np.float32(exact.frame.scale / rough.frame.scale)
+        if rough.coded:
+            working = np.empty(means.shape, np.float32)
+            low = rough.frame.low * np.float64(exact.frame.scale)
+            _change_units(means, low, rough.frame.scale / exact.frame.scale, working)
+            table = rough.table(working)
+            row_slack = np.sqrt(rough.errors[ids]) + np.float32(1e-4 * rough.dim)
+            slack = table.slack * 1.0001
+        else:  # a mean is rounded to float32
+            table, row_slack = rough.table(means), np.zeros(len(ids), np.float32)
+            slack = (1e-7 * np.sqrt(np.vecdot(means, means))).astype(np.float32)
+        distances = self._tables[number % 2, : len(ids)]
+        passed = np.zeros(len(means) // 8 + 1, np.uint64)
+        screen = _Screen(
+            distances,
+            ratio**2,
+            np.float32(0.05 * rough.dim * rough.coded),
+            row_slack * ratio,
+            slack * ratio,
+            *np.empty((2, len(means)), np.float32),
+            passed.view(np.bool_),
+            passed,
         )
-        gain += cast(float, run.map(lambda task: task(), [move, *tasks])[0])
-        upcoming.slack[:] += screen.slack * 1.00001 - slack
-        screen = upcoming
-    return gain
+        parts = vqkit.spans(len(ids), self._task_rows)
+        return screen, [partial(rough.distances, table, ids[p], out=distances[p]) for p in parts]
+
+    def visit_all(self, takes_first: bool) -> float:
+        """One pass, in a fresh random order. Returns its gain."""
+        exact, run, batches = self._exact, self._run, self._batches
+        order = run.rng.permutation(len(exact)).astype(np.int32)
+        begins = run.rng.integers(len(self._means) if takes_first else 1, size=len(order))
+        screen, tasks = self._prepare(order[batches[0]], 0)
+        run.map(operator.call, tasks)
+        gain = 0.0
+        for number, (batch, following) in enumerate(pairwise([*batches, slice(0, 0)]), 1):
+            upcoming, tasks = self._prepare(order[following], number)
+            slack, visit = screen.slack.copy(), (order[batch], begins[batch], takes_first, screen)
+            move: Callable[[], object] = partial(
+                _move_batch, exact.values, exact.weights, *visit, *exact.sphere, *self._state
+            )
+            gain += cast(float, run.map(operator.call, [move, *tasks])[0])
+            upcoming.slack[:] += screen.slack * 1.00001 - slack
+            screen = upcoming
+        return gain
 
 
 @dataclass(frozen=True)
@@ -229,15 +242,15 @@ class _LabelMoves:
     def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
         start = seeder.seed(rows, k, run)
         labels = rows.fill_empty(start.labels_for(rows), k).copy()
-        exact, rough = rows.float_scorer, rows.scorer(k).off_sphere()
+        exact = rows.float_scorer
         clusters = exact.clusters(
             np.arange(len(rows), dtype=np.int32), labels, k, idle=exact.points(np.zeros(k, int))
         )
         state = labels, clusters.means, clusters.masses, vqkit.cluster_sizes(labels, k)
-        error, history = exact.error(clusters), []
+        visitor, error, history = _Visitor(rows, state, run), exact.error(clusters), []
         with run.progress("Training", self.passes) as advance:
             for _ in range(self.passes):
-                gain = _visit_all(rough, exact, self.takes_first, state, run)
+                gain = visitor.visit_all(self.takes_first)
                 error = max(0.0, error - gain)
                 history.append(error / clusters.masses.sum() / exact.frame.scale**2)
                 if gain == 0:

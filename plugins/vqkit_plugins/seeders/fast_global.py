@@ -1,21 +1,35 @@
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import vqkit
 from vqkit import Array, Partition, option
-from vqkit.kernels import kernel
+from vqkit.kernels import (
+    CHUNK,
+    LANES,
+    any_less,
+    fill_distances,
+    helper,
+    kernel,
+    load,
+    load_tile,
+    multiply_add,
+    splat,
+    store,
+    unsigned,
+    where_less,
+)
 from vqkit_plugins.common.growth import Growth, affordable_candidates, grow
 from vqkit_plugins.common.pairs import Pairs, max_rows_option
 from vqkit_plugins.seeders.hierarchical import Hierarchical
 
 _EXACT_WORK = 1.5e12
-_ROWS_PER_GROUP = 10
-_FIRST_TRIED = 64
+_ROWS_PER_GROUP = 12
+_GLANCED_TILES = 8  # one in this many
+_FEWEST_GROUPED = 512  # candidates; fewer are too far apart to rule out the same groups
 
 
 @dataclass(frozen=True)
@@ -31,121 +45,125 @@ class FastGlobalKMeans:
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
         pairs = Pairs(rows, max(self.max_rows, 2 * k), run)
         candidates = self.candidates or affordable_candidates(pairs, k, _EXACT_WORK)
-        return grow(pairs, k, candidates, _Chooser(pairs, run), run)
+        chooser = _Chooser(pairs, min(candidates, len(pairs)) >= _FEWEST_GROUPED, run)
+        return grow(pairs, k, candidates, chooser, run)
+
+
+class _Layout(NamedTuple):
+    """The rows, ordered in small groups of near ones. Group g starts at row `starts[g]`."""
+
+    values: Array
+    weights: Array
+    numbers: Array
+    """0, 1, 2 and so on, as int32."""
+    means: Array
+    starts: Array
+
+
+@helper
+def _list_near(panel: Array, layout: _Layout, reaches: Array, work: Any, near: Array) -> int:
+    """List the groups that any of the tile's candidates is within reach of."""
+    distances, unused = work
+    count = 0
+    for chunk in range(0, len(reaches), CHUNK):
+        end = min(chunk + CHUNK, len(reaches))
+        fill_distances(panel, unused[0], layout.means, unused, layout.numbers, chunk, end, distances)
+        for group in range(chunk, end):
+            near[unsigned(count)] = group
+            count += any_less(load(distances, group - chunk), splat(reaches[unsigned(group)]))
+    return count
 
 
 @kernel
-def _add_gains(distances: Array, errors: Array, weights: Array, gains: Array) -> None:
-    """gains[i] = Σ_j w_j max(errors[j] - distances[i, j], 0)."""
-    for i in range(len(distances)):
-        total = 0.0
-        for j in range(distances.shape[1]):
-            saved = errors[j] - distances[i, j]
-            total += weights[j] * (saved if saved > 0 else np.float32(0))
-        gains[i] = total
+def _update_gains(
+    layout: _Layout,
+    errors: Array,
+    reaches: Array,
+    rises: Array,
+    tried: Array,
+    floor: float,
+    gains: Array,
+) -> None:
+    """gains[i] = Σ_j w_j max(errors[j] - |x_j - x_i|², 0) for each tried row i, or a bound on that.
 
-
-@kernel
-def _add_bounds(distances: Array, groups: Array, bounds: Array) -> None:
-    """Upper bounds on the gains, from the squared distances to small groups of rows.
-
-    Within a group, what row j saves is linear in j's offset from the group's mean. So its mean
-    and a bound on its spread are known, and they bound its positive part (Scarf, 1958).
-    Beyond the group's reach, none of its rows saves anything.
+    On entry, `gains` are bounds for the errors before, which have since risen by `rises` in each
+    group. A tile whose new bounds are all below `floor` just keeps those.
     """
-    masses, mean_savings, spreads, widths, reaches = (
-        groups[0],
-        groups[1],
-        groups[2],
-        groups[3],
-        groups[4],
-    )
-    for i in range(len(distances)):
-        total = np.float32(0)
-        for g in range(distances.shape[1]):
-            mean = mean_savings[g] - distances[i, g]
-            spread = spreads[g] + np.float32(2) * widths[g] * np.sqrt(distances[i, g])
-            twice = masses[g] * (mean + np.sqrt(mean * mean + spread * spread))
-            total += twice if distances[i, g] < reaches[g] else np.float32(0)
-        bounds[i] = total / 2
+    values, weights, starts = layout.values, layout.weights, layout.starts
+    panel, distances = np.empty((values.shape[1], LANES), np.float32), np.empty((CHUNK, LANES), np.float32)
+    near, served = np.empty(len(reaches) + 1, np.int32), np.empty(len(values), np.int32)
+    sums, zero = np.empty((1, LANES), np.float32), splat(0.0)
+    for start in range(0, len(tried), LANES):
+        tile = tried[start : start + LANES]
+        load_tile(values, sums[0], tile, 0, len(tile), panel, sums[0])
+        groups = near[: _list_near(panel, layout, reaches, (distances, sums), near)]
+        rise, highest, count = 0.0, 0.0, 0
+        for group in groups:
+            rise += rises[unsigned(group)]
+        for row in tile:
+            gains[row] += rise
+            highest = max(highest, gains[row])
+        if highest < floor:
+            continue
+        for group in groups:
+            for row in range(starts[unsigned(group)], starts[unsigned(group + 1)]):
+                served[unsigned(count)] = row
+                count += 1
+        for row in tile:
+            gains[row] = 0
+        for chunk in range(0, count, CHUNK):
+            end, total = min(chunk + CHUNK, count), zero
+            fill_distances(panel, sums[0], values, sums, served, chunk, end, distances)
+            for slot in range(chunk, end):
+                at = unsigned(served[unsigned(slot)])
+                saved = multiply_add(load(distances, slot - chunk), splat(-1.0), splat(errors[at]))
+                total = multiply_add(where_less(zero, saved, saved, zero), splat(weights[at]), total)
+            store(sums, 0, total)
+            for lane in range(len(tile)):
+                gains[unsigned(tile[lane])] += sums[0, lane]
 
 
 class _Chooser:
-    """Finds the row of greatest gain, computing in full only the gains that could be it."""
+    """Finds the row of greatest gain, and computes in full only the gains that could be it."""
 
-    def __init__(self, pairs: Pairs, run: vqkit.Run) -> None:
-        self._pairs, self._run = pairs, run
+    def __init__(self, pairs: Pairs, grouped: bool, run: vqkit.Run) -> None:
+        self._run, scorer = run, pairs.scorer.off_sphere()
+        count, labels = 1, np.zeros(len(pairs), np.int32)
+        if grouped:
+            count = len(pairs) // _ROWS_PER_GROUP
+            rough = Hierarchical().seed(pairs.rows, count, run.child("groups"))
+            labels = rough.labels_for(pairs.rows)
+        means = scorer.table(scorer.clusters(pairs.ids, labels, count).means).values
+        self._order = order = vqkit.Tiles.grouped(pairs.ids, labels, count).ids
+        self._places, self._groups = np.argsort(order).astype(np.int32), labels[order]
+        starts = np.searchsorted(self._groups, np.arange(count + 1))
+        self._layout = _Layout(scorer.values[order], pairs.weights[order], pairs.ids, means, starts)
+        offsets = self._layout.values - means[self._groups]
+        self._radii = np.sqrt(np.vecdot(offsets, offsets))
+        self._errors, self._gains = np.zeros(len(pairs), np.float32), np.zeros(len(pairs))
+        self._task_rows = LANES * max(1, int(1.2e6 / LANES / scorer.cost(len(pairs))))
 
     def __call__(self, growth: Growth, errors: Array, tried: Array) -> int:
-        pairs = self._pairs
-        if len(tried) <= 1024 or not 1e-15 < errors.max() < 1e15:
-            return int(tried[self._gains(errors, tried, lambda _: pairs.ids).argmax()])
-        (labels, _, means, _), groups = self._groups, self._describe_groups(errors)
-        table, bounds = pairs.scorer.off_sphere().table(means), np.empty(len(tried))
+        layout, gains, errors = self._layout, self._gains, errors[self._order]
+        # By the triangle inequality, no row of a group saves anything beyond its reach.
+        reaches = np.zeros(len(layout.means), np.float32)
+        np.maximum.at(reaches, self._groups, np.square(self._radii + np.sqrt(errors)) * 1.0001)
+        risen = np.maximum(errors - self._errors, 0) * layout.weights
+        rises, self._errors = np.bincount(self._groups, risen, len(reaches)), errors
 
-        def bound(part: slice) -> None:
-            _add_bounds(pairs.scorer.distances(table, tried[part]), groups, bounds[part])
+        def update(rows: Array, floor: float) -> None:
+            def update_part(part: slice) -> None:
+                _update_gains(layout, errors, reaches, rises, rows[part], floor, gains)
 
-        def within_reach(rows: Array) -> Array:
-            return np.asarray(
-                pairs.ids[(pairs.scorer.distances(table, rows) < groups[-1]).any(axis=0)[labels]]
-            )
+            self._run.map(update_part, vqkit.spans(len(rows), self._task_rows))
 
-        pairs.map(bound, len(tried), len(means))
-        # Bounds are loosest for some outliers, so the rows tried first are spread over the top.
-        promising = tried[np.argsort(-bounds)[: len(tried) // 4 : len(tried) // 4 // _FIRST_TRIED]]
-        tried = tried[bounds * 1.001 >= self._gains(errors, promising, within_reach).max()]
-        tried = tried[np.argsort(labels[tried], kind="stable")]  # so that a block's rows are near
-        gains = self._gains(errors, tried, within_reach)
-        return int(tried[gains >= gains.max() * (1 - 1e-12)].min())
-
-    def _gains(self, errors: Array, tried: Array, served: Callable[[Array], Array]) -> Array:
-        """`served(rows)` lists the rows that any of these could be nearer to."""
-        pairs, gains = self._pairs, np.empty(len(tried))
-
-        def add(part: slice) -> None:
-            near = served(tried[part])
-            _add_gains(
-                pairs.between(tried[part], near), errors[near], pairs.weights[near], gains[part]
-            )
-
-        pairs.map(add, len(tried), len(pairs))
-        return gains
-
-    @cached_property
-    def _groups(self) -> tuple[Array, Array, Array, Array]:
-        """Each row's group and squared distance from its mean, and each group's mean and width."""
-        pairs, scorer = self._pairs, self._pairs.scorer
-        count = len(pairs) // _ROWS_PER_GROUP
-        labels = (
-            Hierarchical().seed(pairs.rows, count, self._run.child("groups")).labels_for(pairs.rows)
-        )
-        means, masses, _ = scorer.clusters(pairs.ids, labels, count)
-        offsets = scorer.points(pairs.ids) - means[labels]
-        weighted = offsets * np.sqrt(scorer.weights_of(pairs.ids) / masses[labels])[:, None]
-        members = np.split(
-            weighted[np.argsort(labels)], np.cumsum(np.bincount(labels, minlength=count))[:-1]
-        )
-        # The variance along any direction is at most the covariance's Frobenius norm.
-        products = (
-            rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows for rows in members
-        )
-        return (
-            labels,
-            np.vecdot(offsets, offsets),
-            means,
-            np.array([np.vdot(p, p) for p in products]) ** 0.25,
-        )
-
-    def _describe_groups(self, errors: Array) -> Array:
-        """What `_add_bounds` needs to know of each group."""
-        pairs, (labels, radii, means, widths) = self._pairs, self._groups
-        masses = np.bincount(labels, pairs.weights, len(means))
-        savings, shares = errors - radii, pairs.weights / masses[labels]
-        mean_savings = np.bincount(labels, shares * savings, len(means))
-        spreads = np.sqrt(
-            np.bincount(labels, shares * (savings - mean_savings[labels]) ** 2, len(means))
-        )
-        reaches = np.zeros(len(means))
-        np.maximum.at(reaches, labels, np.sqrt(radii) + np.sqrt(errors))
-        return np.array([masses, mean_savings, spreads, widths, 1.0001 * reaches**2], np.float32)
+        tried = np.sort(self._places[tried])
+        if len(tried) < len(gains):  # other candidates each time, so there are no bounds
+            update(tried, 0.0)
+        else:
+            # A glance at some of the tiles finds a gain that the others have to beat.
+            is_first = tried // LANES % _GLANCED_TILES == 0
+            update(tried[is_first], 0.0)
+            update(tried[~is_first], 0.999 * gains[is_first].max())
+        best = tried[gains[tried] >= gains[tried].max() * (1 - 1e-6)]  # ties, within rounding
+        return int(self._order[best].min())
