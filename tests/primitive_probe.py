@@ -17,14 +17,12 @@ def products(rows, centers, ids, listed, panel, out):
 
 def check():
     rng = np.random.default_rng(0)
-    for dim in (4, 36, 64, 1000):
+    for dim in (4, 8, 20, 36, 64, 1000):
         rows = rng.integers(0, 256, (16, dim), np.uint8)
-        centers = rng.integers(-tile.CENTER_LEVELS, tile.CENTER_LEVELS + 1, (11, dim), np.int8)
-        rows[0], centers[0], centers[1] = (
-            255,
-            tile.CENTER_LEVELS,
-            -tile.CENTER_LEVELS,
-        )  # the extremes
+        even = tile.MOST_CODE_SUM // (2 * tile.BUNDLE)
+        centers = rng.integers(-even, even + 1, (11, dim), np.int8)
+        rows[0], centers[0], centers[1], centers[2] = 255, even, -even, 0  # the extremes
+        centers[2, :2] = 127, -128
         ids, listed = rng.permutation(16).astype(np.int32), rng.permutation(11).astype(np.int32)
         out = np.empty((32, 16), np.float32)
         products(rows, centers, ids, listed, np.empty((dim // 4, 16), np.float32), out)

@@ -64,7 +64,7 @@ def test_the_arm_primitive_gives_exact_sums(folder):
     rng = np.random.default_rng(0)
     rows, center = (
         rng.integers(0, 256, (16, STEPS, 4), np.uint8),
-        rng.integers(-63, 64, (STEPS, 4), np.int8),
+        rng.integers(-128, 128, (STEPS, 4), np.int8),
     )
     rows[0], rows[1] = 255, 0
     given = rows.transpose(1, 0, 2).tobytes() + center.tobytes()

@@ -10,7 +10,8 @@ from llvmlite.binding import get_host_cpu_features
 import vqkit
 from helpers import ROOT, blobs, means_of, python, squared
 from vqkit.quantizers.product_codes import ProductCoder
-from vqkit.scoring import precision
+from vqkit.scoring import precision, route
+from vqkit.scoring.neighbors import list_gaps
 from vqkit.scoring.scorer import NOTHING
 
 PROBE = ROOT / "tests" / "primitive_probe.py"
@@ -91,6 +92,39 @@ def test_scan_and_table_match_numpy(shape):
             (expected * factors)[:, 1:].min(axis=1),
             **close,
         )
+
+
+@given(st.integers(1, 90), st.sampled_from(["level", "spike", "noise"]))
+def test_center_codes_never_overflow_the_primitive(dim, kind):
+    rng = np.random.default_rng(dim)
+    scorer = scorer_of(np.array([[0] * dim, [255] * dim], np.float32), coded=True)
+    shapes = {
+        "level": np.ones((40, dim)),
+        "spike": np.eye(dim)[rng.integers(dim, size=40)],
+        "noise": rng.uniform(-1, 1, (40, dim)),
+    }
+    offsets = shapes[kind] * rng.uniform(-127, 127, (40, 1))
+    table = scorer.table((scorer.frame.origin + offsets).astype(np.float32))
+    ids = np.arange(2, dtype=np.int32)
+    expected = squared(scorer.points(ids), scored_centers(scorer, table))
+    np.testing.assert_allclose(scorer.distances(table, ids), expected, atol=0.2 * dim, rtol=1e-4)
+
+
+@pytest.mark.parametrize("coded", [False, True])
+def test_a_reach_of_four_finds_the_nearest_center_from_anywhere(coded):
+    rows, centers = blobs(3000, 16), blobs(300, 16, seed=1)
+    scorer = scorer_of(rows, coded)
+    means = scorer.means_at(centers)
+    around = vqkit.neighbor_lists(scorer, means, vqkit.Neighborhood(200))
+    gaps = list_gaps(scorer, means, around.lists[:, :: route.REACH_STEP])
+    exact = squared(scorer.points(np.arange(3000)), means)
+    np.testing.assert_allclose(gaps[7], squared(means[7:8], means[around.lists[7, ::8]])[0], 1e-4)
+    start = np.argsort(exact, axis=1)[np.arange(3000), np.arange(3000) % 5].astype(np.int32)
+    located = route.Located(start, exact[np.arange(3000), start].astype(np.float32))
+    route.Reach(means, scorer.table(means), around, gaps, 4.0, np.inf).take(scorer, located)
+    found = exact[np.arange(3000), located.labels]
+    slack = 2 * scorer.table(means).slack.max()
+    assert (np.sqrt(found) <= np.sqrt(exact.min(axis=1)) * 1.0001 + slack).all()
 
 
 @given(shapes)

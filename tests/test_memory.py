@@ -2,6 +2,7 @@
 
 import re
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -53,6 +54,31 @@ def test_without_a_limit_the_available_memory_decides(huge, monkeypatch):
     monkeypatch.setattr(memory, "available_memory", lambda: 2_000_000_000)
     with pytest.raises(vqkit.InputError, match=r"--memory 1\.8GB"):
         vqkit.train(huge, 65_536)
+
+
+@pytest.mark.parametrize("kind", ["h5", "parquet", "txt"])
+def test_string_ids_that_dont_fit_are_refused_unread(tmp_path, monkeypatch, kind):
+    rows, names = blobs(20_000, 2), [f"{row:0400}x" for row in range(20_000)]
+    data, ids = tmp_path / f"rows.{kind}", "name"
+    if kind == "h5":
+        with h5py.File(data, "w") as file:
+            file["rows"], file["name"] = rows, names
+    elif kind == "parquet":
+        table = pytest.importorskip("pyarrow").table({"rows": list(rows), "name": names})
+        pytest.importorskip("pyarrow.parquet").write_table(table, data)
+    else:
+        data.write_text("\n".join(names))
+        data, ids = rows, data
+    assert len(vqkit.build(data, "Flat", memory="470MB")) == 20_000
+    monkeypatch.setattr("vqkit.index.building.row_values", pytest.fail)
+    with pytest.raises(vqkit.InputError, match="limit is 470MB"):
+        vqkit.build(data, "Flat", ids=ids, memory="470MB")
+
+
+def test_weights_count_against_the_limit(huge):
+    weights = np.broadcast_to(np.float32(1), 40_000_000)
+    with pytest.raises(vqkit.InputError, match="weighing 40,000,000 rows"):
+        vqkit.train(huge, 16, weights=weights, memory="1GB")
 
 
 def test_labels_that_dont_fit_must_stream(huge):

@@ -97,8 +97,8 @@ def checked_k(job: Job, k: int | None) -> int | None:
 
 
 def fit_sample(job: Job, k: int | None) -> Fit:
-    """Train on a sample, which for a small input is all of it."""
-    k, (count, dim) = checked_k(job, k), job.vectors.shape
+    """Train on a sample, which for a small input is all of it. `k` is from `checked_k`."""
+    count, dim = job.vectors.shape
     size = sample_size(count, k or 1, dim, job.options.sample, job.run.memory)
     job.load_if_small()
     ids, sample, weights = job.sample(size, "sample")

@@ -44,7 +44,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
     """`value` as an int, if it is a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+    is_whole = isinstance(value, int | numbers.Integral) and not isinstance(value, bool)
+    if not is_whole or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
 

@@ -21,7 +21,7 @@ from vqkit.space import Space, lengths
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.frames import as_array
 from vqkit.vectors.opening import Data, open_vectors
-from vqkit.vectors.values import row_values, side_columns
+from vqkit.vectors.values import reading_bytes, row_values, side_columns
 from vqkit.version import __version__
 from vqkit.workers import start_workers
 
@@ -78,7 +78,7 @@ class Job:
         if len(self.vectors) == 0:
             raise InputError(f"{self.vectors.name} has no rows")
         _require_precision(self.vectors)
-        self.weights = _checked_weights(options.weights, self.vectors)
+        self.weights = _checked_weights(options.weights, self.vectors, self.run)
         self.held_out: Array | None = None
         """Rows that no sample may have."""
 
@@ -214,9 +214,13 @@ def _normalized(weights: Array) -> Array:
     )
 
 
-def _checked_weights(given: Any, vectors: Vectors) -> Array | None:
+def _checked_weights(given: Any, vectors: Vectors, run: Run) -> Array | None:
     if given is None:
         return None
+    # They are held as float32, and drawing a sample by them takes several times that.
+    count, work = len(vectors), f"weighing {len(vectors):,} rows"
+    run.memory.require(max(reading_bytes(vectors, given), 32 * count), work)
+    run.memory.reserve(4 * count, work)
     weights = row_values(vectors, given, "weights")
     if weights.dtype.kind not in "fiub":
         try:

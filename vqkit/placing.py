@@ -10,7 +10,7 @@ from vqkit.arrays import Array, even_spans
 from vqkit.nearest import nearest
 from vqkit.run import Run
 from vqkit.scoring import precision
-from vqkit.scoring.neighbors import Neighborhood, list_gaps, neighbor_lists
+from vqkit.scoring.neighbors import Neighborhood, fit_neighborhood, list_gaps, neighbor_lists
 from vqkit.scoring.route import REACH_STEP, Hop, Reach, Route, flat_route, follow, rough_route
 from vqkit.scoring.scorer import NOTHING, Frame, Scorer
 from vqkit.scoring.tiles import Candidates
@@ -20,13 +20,13 @@ from vqkit.vectors.views import Subset
 from vqkit.workers import BLOCK_BYTES, Workers
 
 _AUDITED_ROWS = 4096
-_EXACT_UP_TO = 1 << 26  # multiply-adds; planning a route takes longer than that
+_EXACT_UP_TO = 1 << 29  # multiply-adds; planning a route takes longer than that
 _TIE = 0.012  # a center that is only this much farther, squared, serves a row as well
 # A misplaced row costs at most a hit, and mostly a third of one, so this many of those audited cost
 # under 0.002 of recall. Routes aim at fewer.
 _MOST_MISSES, _AIMED_MISSES = 8, 6
 _WORTH_NARROWING = 0.8  # of the cost of scanning all centers
-_MOST_LISTED = 1 << 25
+_MOST_LISTED = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Placer:
 def plan_placing(vectors: Vectors, centers: Array, workers: Workers) -> Placer:
     """The quickest way to label these rows that passes an audit against faiss."""
     (count, dim), run = vectors.shape, workers.run
-    if count <= 3 * _AUDITED_ROWS or count * len(centers) * (dim + 8) <= _EXACT_UP_TO:
+    if count <= 3 * _AUDITED_ROWS or count * len(centers) * (dim + 1) <= _EXACT_UP_TO:
         return Placer(centers)
     ids = np.sort(run.child("audit").rng.choice(count, _AUDITED_ROWS, replace=False))
     sample = workers.take(vectors, ids).load(run)
@@ -121,7 +121,6 @@ def _narrowed_route(
 ) -> tuple[list[Hop], Reach] | None:
     """The cheapest route that misses few of the audited rows, if it beats a scan of all centers."""
     k, root = len(means), math.isqrt(len(means))
-    width = min(k - 1, 16 * root, _MOST_LISTED // k) // REACH_STEP * REACH_STEP
     # Tiles of one cluster's rows are seldom full, and look as far as their neediest row.
     waste = 1.2 + 24 * k / block_rows
     least, best, cost = (
@@ -129,10 +128,12 @@ def _narrowed_route(
         None,
         scorer.cost(root) + scorer.cost(2 * root),
     )
-    if width <= REACH_STEP or cost + waste * scorer.cost(2 * root) > 0.8 * least:
+    if k <= 4 * REACH_STEP or cost + waste * scorer.cost(2 * root) > 0.8 * least:
         return None
-    rough, around = rough_route(scorer, means), neighbor_lists(scorer, means, Neighborhood(width))
+    rough = rough_route(scorer, means)
     table, rows = rough[-1].table, follow(scorer, rough)
+    wrong = misses(rows.labels)
+    around = _lists_to_reach(scorer, means, rows.labels[wrong], truth[wrong])
     gaps = list_gaps(scorer, means, around.lists[:, ::REACH_STEP])
     # A hop among near neighbors brings rows closer, so that they need to reach less far.
     for hops in ([], [Hop(table, Candidates.of(around.lists[:, : 2 * root]))]):
@@ -151,3 +152,13 @@ def _narrowed_route(
         if (total := cost + listed + strays.mean() * scorer.cost(k)) < least:
             least, best = total, ([*rough, *hops], reach)
     return best
+
+
+def _lists_to_reach(scorer: Scorer, means: Array, starts: Array, goals: Array) -> Candidates:
+    """Neighbor lists that lead from nearly all of these starts to their goals, and well beyond."""
+    k, needed = len(means), 2 * REACH_STEP
+    if len(starts) > _AIMED_MISSES:
+        coverage = 1 - _AIMED_MISSES / len(starts)
+        needed = max(needed, fit_neighborhood(scorer, means, starts, goals, coverage).width)
+    width = min(4 * needed, k - 1, 16 * math.isqrt(k), max(1024, _MOST_LISTED // k))
+    return neighbor_lists(scorer, means, Neighborhood(width // REACH_STEP * REACH_STEP))

@@ -1,14 +1,16 @@
 """What one job carries with it: its random generator, its threads, its memory limit and its
 progress bars."""
 
+from __future__ import annotations
+
 import copy
 import os
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -34,6 +36,27 @@ def available_threads() -> int:
     return os.cpu_count() or 1
 
 
+class _Threads(threading.local):
+    in_task = False
+
+
+class _Shared:
+    """What a run has in common with its children. A small call never starts the pool."""
+
+    def __init__(self, threads: int) -> None:
+        self.thread, self.stopped, self._threads = _Threads(), False, threads
+        self._pool: ThreadPoolExecutor | None = None
+
+    def submit(self, task: Callable[[], None]) -> Future[None]:
+        self._pool = self._pool or ThreadPoolExecutor(self._threads - 1, "vqkit")
+        return self._pool.submit(task)
+
+    def stop(self) -> None:
+        self.stopped = True
+        if self._pool is not None:
+            self._pool.shutdown()
+
+
 class Run:
     """The generator, thread pool and progress reporting of one job. Use it in a `with` block."""
 
@@ -49,30 +72,27 @@ class Run:
         self.memory = Memory(memory)
         self._progress = progress
         self._keys: tuple[int, ...] = ()
-        self._pool = ThreadPoolExecutor(max(1, self.threads - 1), thread_name_prefix="vqkit")
-        self._thread = threading.local()
-        self._stop = threading.Event()
+        self._shared = _Shared(self.threads)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._pool.shutdown()
+        self._shared.stop()
 
     @cached_property
     def rng(self) -> np.random.Generator:
         """This run's generator. Tasks in `map` must each take their own from `child`."""
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=self._keys))
 
-    def child(self, key: int | str) -> "Run":
+    def child(self, key: int | str) -> Run:
         """A run on the same threads, whose generator depends only on the seed and the keys."""
         child = copy.copy(self)
         child.__dict__.pop("rng", None)
         child._keys = (*self._keys, zlib.crc32(key.encode()) if isinstance(key, str) else int(key))
         return child
 
-    def quiet(self) -> "Run":
+    def quiet(self) -> Run:
         """This run without progress bars, for a step of work that has a bar of its own."""
         quiet = copy.copy(self)
         quiet._progress = False
@@ -80,11 +100,11 @@ class Run:
 
     @property
     def _in_task(self) -> bool:
-        return getattr(self._thread, "in_task", False)
+        return self._shared.thread.in_task
 
     def checkpoint(self) -> None:
         """Call this now and then in a long task, so that Ctrl-C can end it."""
-        if self._stop.is_set():
+        if self._shared.stopped:
             raise _Stopped
 
     def map(
@@ -98,22 +118,22 @@ class Run:
         waiting = iter(range(len(items)))
 
         def drain(advance: Callable[[], object]) -> None:
-            self._thread.in_task = True
+            self._shared.thread.in_task = True
             try:
                 for index in waiting:
                     try:
                         results[index] = task(items[index])
                     except Exception as error:
                         failures[index] = error
-                    if failures or self._stop.is_set():
+                    if failures or self._shared.stopped:
                         return
                     advance()
             finally:
-                self._thread.in_task = False
+                self._shared.thread.in_task = False
 
         with self.progress(title, len(items)) as advance:
             others = min(self.threads, len(items)) - 1
-            futures = [self._pool.submit(drain, advance) for _ in range(others)]
+            futures = [self._shared.submit(partial(drain, advance)) for _ in range(others)]
             drain(advance)
             for future in futures:
                 if not future.cancel():

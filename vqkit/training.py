@@ -98,9 +98,8 @@ def train(
 
 
 def _train_centers(job: Job, k: int | None) -> Codebook:
-    return fit_centers(
-        job, k, whole_number("full_passes", job.options.full_passes, least=0)
-    ).codebook(job)
+    passes = whole_number("full_passes", job.options.full_passes, least=0)
+    return fit_centers(job, checked_k(job, k), passes).codebook(job)
 
 
 def train_layout(job: Job, layout: Factory, coarse: Codebook | None = None) -> Codebook:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import vqkit
+from vqkit.cli.opening import open_data
 from vqkit.cli.running import (
     data_argument,
     data_options,
@@ -16,7 +17,6 @@ from vqkit.cli.running import (
     stacked,
     stopwatch,
 )
-from vqkit.cli.training import open_data
 
 _row_by_row = stacked(
     click.argument("codebook"),

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import vqkit
+from vqkit.cli.opening import open_data
 from vqkit.cli.running import (
     data_argument,
     data_options,
@@ -15,7 +16,6 @@ from vqkit.cli.running import (
     stopwatch,
     training_options,
 )
-from vqkit.cli.training import open_data
 
 _ids_option = click.option(
     "--ids",

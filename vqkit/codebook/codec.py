@@ -110,8 +110,10 @@ class Codec:
                 f" {codes.dtype} of shape {codes.shape}"
             )
         if self.parts.has_lists and len(codes):
-            width = self._core.coarse_code_size()
-            if (last := (codes[:, :width] @ 256 ** np.arange(width)).max()) >= self._core.nlist:
+            numbers = np.zeros(len(codes), np.uint32)
+            for place in range(self._core.coarse_code_size()):
+                numbers |= codes[:, place].astype(np.uint32) << 8 * place
+            if (last := numbers.max()) >= self._core.nlist:
                 raise InputError(
                     f"a code names the list {last}, but the codebook has {self._core.nlist}"
                 )

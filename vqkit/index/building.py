@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from vqkit.memory import format_size, parse_size
 from vqkit.output import PathLike
 from vqkit.training import train_layout
 from vqkit.vectors.opening import Data, open_vectors
-from vqkit.vectors.values import row_values, side_columns
+from vqkit.vectors.values import reading_bytes, row_values, side_columns, text_bytes
 from vqkit.workers import BLOCK_BYTES
 
 _QUERIES_FOR_A_TARGET, _QUERIES_BY_DEFAULT = 2000, 200
@@ -76,7 +77,8 @@ def build(
         size = layout.index_bytes(count, job.space.output_dim(vectors.dim), spill)
         _check_layout(job, layout, rules, bool(on_disk))
         lists_file = new_lists_file(on_disk, size) if on_disk else None
-        _require_memory(job, layout, rules, 0 if on_disk else size, None)
+        require_memory = partial(_require_memory, job, layout, rules, 0 if on_disk else size)
+        require_memory(0 if ids is None else reading_bytes(vectors, ids))
         if settings.progress:
             print(
                 f"Building {layout} of {count:,} rows, {job.distance}: about {format_size(size)}",
@@ -85,7 +87,8 @@ def build(
             )
         given = None if ids is None else checked_ids(row_values(vectors, ids, "ids"))
         names = given if given is not None and given.dtype == object else None
-        _require_memory(job, layout, rules, 0 if on_disk else size, names)
+        if names is not None:  # later ones may be longer than the first
+            require_memory(text_bytes(count, sum(map(len, names))))
         numbered = np.arange(count) if given is None or names is not None else given
         job.load_if_small()
         own_rows, probes = _choose_queries(job, layout, queries, recall, recall_at)
@@ -185,14 +188,10 @@ def _check_layout(job: Job, layout: Factory, rules: Settings, on_disk: bool) -> 
         require_room(count, cap * layout.lists, cap, layout.lists)
 
 
-def _require_memory(
-    job: Job, layout: Factory, rules: Settings, size: int, names: Array | None
-) -> None:
+def _require_memory(job: Job, layout: Factory, rules: Settings, size: int, id_bytes: int) -> None:
     """`size` is that of the index if it is held in memory, or else 0."""
     count, per_row = len(job.vectors), 40 + 48 * bool(rules.spill or rules.max_list_size)
-    held = count * per_row + size * (1 + layout.fast_scan)
-    if names is not None:  # as Python's strings, in the search for repeats, and as JSON
-        held += 160 * count + 4 * sum(map(len, names))
+    held = count * per_row + size * (1 + layout.fast_scan) + id_bytes
     working = (
         min(3 * BLOCK_BYTES, 16 * count * job.vectors.dim) + 32 * layout.lists * job.vectors.dim
     )
@@ -200,9 +199,8 @@ def _require_memory(
         "Choose shorter codes with max_size (--max-size), or keep the lists on"
         " disk with on_disk (--on-disk)"
     )
-    job.run.memory.require(
-        held + working, f"building {layout} of {count:,} rows", remedy if size else None
-    )
+    work = f"building {layout} of {count:,} rows"
+    job.run.memory.require(held + working, work, remedy if size else None)
 
 
 def _choose_queries(

@@ -20,7 +20,14 @@ from vqkit.memory import Memory
 from vqkit.output import PathLike
 from vqkit.run import Run
 from vqkit.vectors.opening import Data, open_vectors
-from vqkit.vectors.values import as_values, is_values_file, read_values, row_values, side_columns
+from vqkit.vectors.values import (
+    as_values,
+    is_values_file,
+    read_values,
+    reading_bytes,
+    row_values,
+    side_columns,
+)
 from vqkit.workers import Workers
 
 if TYPE_CHECKING:
@@ -166,6 +173,8 @@ class Index:
         numbers = np.arange(first, first + len(vectors))
         if ids is None and self._names is not None:
             raise InputError("this index has string ids, so new rows need theirs")
+        if ids is not None:
+            Memory(memory).require(reading_bytes(vectors, ids), f"reading {len(vectors):,} ids")
         given = numbers if ids is None else checked_ids(row_values(vectors, ids, "ids"))
         if ids is not None and (taken := self._numbers(given) >= 0).any():
             raise InputError(f"the id {given[taken].tolist()[0]!r} is already in the index")

@@ -12,9 +12,11 @@ from vqkit.faiss_runtime import load_faiss
 from vqkit.index.disk import ListsFile
 from vqkit.run import Run
 
+_SHORT_LIST_BYTES = 1 << 14
+
 
 def list_sizes(core: Any) -> Array:
-    return np.array([core.invlists.list_size(number) for number in range(core.nlist)], np.int64)
+    return np.fromiter(map(core.invlists.list_size, range(core.nlist)), np.int64)
 
 
 def _entries(lists: Any, number: int) -> tuple[Array, Array]:
@@ -83,8 +85,8 @@ def growing_lists(
     old_sizes, grown, lists = list_sizes(core), np.flatnonzero(added).tolist(), core.invlists
 
     def resize(sizes: Array, numbers: list[int]) -> None:
-        for number in numbers:
-            lists.resize(number, int(sizes[number]))
+        for number, size in zip(numbers, sizes[numbers].tolist(), strict=True):
+            lists.resize(number, size)
 
     if file is not None:
         with file.rewriting(core, old_sizes + added) as new_lists:
@@ -92,10 +94,9 @@ def growing_lists(
             yield ListWriter(new_lists, old_sizes, grown)
     else:
         try:
-            sizes, parts = (
-                old_sizes + added,
-                run.split(len(grown), int(added.sum()) * core.code_size),
-            )
+            # Threads would only fight over the GIL for short lists.
+            sizes, size = old_sizes + added, int(added.sum()) * core.code_size
+            parts = run.split(len(grown), size * (size > _SHORT_LIST_BYTES * len(grown)))
             run.map(lambda part: resize(sizes, grown[part]), parts)
             yield ListWriter(lists, old_sizes, grown)
         except BaseException:

@@ -2,7 +2,16 @@
 
 from vqkit.kernels.coding import center_of
 from vqkit.kernels.jit import helper, kernel, unsigned
-from vqkit.kernels.lanes import LANES, any_less, load, multiply_add, prefetch, splat, store, where_less
+from vqkit.kernels.lanes import (
+    LANES,
+    any_less,
+    load,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    where_less,
+)
 from vqkit.kernels.means import squared_distance, weight_of
 from vqkit.kernels.moves import change_in_error, move_gain, move_row
 from vqkit.kernels.scan import CHUNK, fill_distances, load_tile

@@ -8,7 +8,7 @@ from vqkit.kernels.tile import BUNDLE, MOST_CODE_SUM
 
 # Adding 2^23 rounds a float32 to a whole number, which is then its lowest bits.
 _ROUNDER = np.float32(2**23)
-_ZERO_BITS, _TOP_BITS = np.float32([_ROUNDER, _ROUNDER + 255]).view(np.int32)
+_ZERO_BITS, _TOP_BITS = np.array([2**23, 2**23 + 255], np.float32).view(np.int32)
 
 
 @kernel

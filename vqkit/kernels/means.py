@@ -52,6 +52,10 @@ def absorb_rows(
     take different clusters, so each cluster sees its rows in the same order with any number.
     """
     mine = np.empty(1024 + 1, np.int32)
+    # Threads would share cache lines of `masses` and `errors`, so each works on its own copy.
+    totals = np.empty((high - low + 8, 2))
+    for j in range(low, high):
+        totals[j - low, 0], totals[j - low, 1] = masses[j], errors[j]
     for start in range(0, len(ids), 1024):
         count = 0
         for i in range(start, min(start + 1024, len(ids))):
@@ -62,10 +66,12 @@ def absorb_rows(
                 prefetch(values, ids[unsigned(mine[at + _AHEAD])])
             place = unsigned(mine[at])
             row, label = unsigned(ids[place]), unsigned(labels[place])
-            weight = weight_of(weights, row)
-            masses[label] += weight
-            share = weight / masses[label] if weight > 0 else 0.0
-            errors[label] += weight * (1 - share) * pull(means[label], values[row], share)
+            weight, own = weight_of(weights, row), unsigned(label - low)
+            totals[own, 0] += weight
+            share = weight / totals[own, 0] if weight > 0 else 0.0
+            totals[own, 1] += weight * (1 - share) * pull(means[label], values[row], share)
+    for j in range(low, high):
+        masses[j], errors[j] = totals[j - low, 0], totals[j - low, 1]
 
 
 @kernel

@@ -215,7 +215,9 @@ class Scorer:
                 self._write_table(clusters.means, table, part)
 
         work = len(ids) * (10 + self.dim / 2) + (0 if table is None else clusters.means.size)
-        self.run.map(absorb_part, self.run.split(len(clusters.means), work))
+        # So few means lie in the same cache lines, and threads would keep taking those away.
+        shared = clusters.means.nbytes > 2048
+        self.run.map(absorb_part, self.run.split(len(clusters.means), work * shared))
 
     def clusters(self, ids: Array, labels: Array, k: int, idle: Array | None = None) -> Clusters:
         """The clusters that these labels make. One without rows gets its mean from `idle`."""

@@ -14,9 +14,24 @@ Selection = slice | Array
 """Which rows to read: a slice with a start, a stop and no step, or row numbers."""
 
 MAX_DIM = 1 << 20
+FIRST_VALUES = 256
+_FLOAT32 = np.dtype(np.float32)
+
+
+def _is_ready(array: Array) -> bool:
+    """Whether kernels and faiss can take these rows as they are."""
+    flags = array.flags
+    return (
+        type(array) is np.ndarray
+        and array.dtype == _FLOAT32
+        and flags.c_contiguous
+        and flags.aligned
+    )
 
 
 def _as_float32(block: Array) -> Array:
+    if _is_ready(block):
+        return block
     if block.dtype == np.float16 and block.size > 1 << 16:  # NumPy converts one value at a time
         from vqkit.kernels.halves import widen_halves
 
@@ -61,6 +76,10 @@ class Vectors(ABC):
     def column(self, name: str) -> Array:
         """A column beside the vectors, such as ids or class labels."""
         raise InputError(f"{self.name} has no named columns, so it has no column {name!r}")
+
+    def first_values(self, name: str) -> Array:
+        """The start of a column as it is read, to tell how much memory all of it will take."""
+        return np.empty(0)
 
     def files(self) -> list[Path]:
         """The files that these rows are read from."""
@@ -109,7 +128,7 @@ class Vectors(ABC):
         blocks = row_blocks(*self.shape)
         stripes = [slice(i, i + 1) for i in range(len(blocks))]
         if self.grain:  # each thread decodes a stretch of its own
-            blocks = spans(len(self), -(-blocks[0].stop // self.grain) * self.grain)
+            blocks = spans(len(self), -(-2 * blocks[0].stop // self.grain) * self.grain)
             stripes = spans(len(blocks), -(-len(blocks) // min(run.threads, 4)))
 
         with run.progress("Reading", len(blocks)) as advance:
@@ -190,6 +209,4 @@ class ArrayVectors(Vectors):
         return self._array.take(rows, axis=0)  # quicker, but it would copy any other layout whole
 
     def in_memory(self) -> Array | None:
-        flags = self._array.flags
-        ready = self._array.dtype == np.float32 and flags.c_contiguous and flags.aligned
-        return self._array if ready else None
+        return self._array if _is_ready(self._array) else None

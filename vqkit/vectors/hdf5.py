@@ -10,7 +10,7 @@ import numpy as np
 
 from vqkit.arrays import Array, spans
 from vqkit.errors import InputError
-from vqkit.vectors.base import Selection, Vectors
+from vqkit.vectors.base import FIRST_VALUES, Selection, Vectors
 from vqkit.vectors.mapped import MappedVectors
 from vqkit.vectors.request import Request, find_name, reading
 
@@ -77,10 +77,17 @@ class Hdf5Vectors(Vectors):
             return out
 
     def column(self, name: str) -> Array:
+        return self._values(name, ())
+
+    def first_values(self, name: str) -> Array:
+        return self._values(name, slice(FIRST_VALUES))
+
+    def _values(self, name: str, part: Any) -> Array:
         with open_hdf5(self._path) as file:
             dataset = file[find_name(self._path, "dataset", name, self.dataset_names)]
+            is_text = h5py.check_string_dtype(dataset.dtype)
             return np.asarray(
-                dataset.asstr()[()] if h5py.check_string_dtype(dataset.dtype) else dataset
+                (dataset.asstr() if is_text else dataset)[part if dataset.ndim else ()]
             )
 
     def files(self) -> list[Path]:

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vqkit.errors import InputError
 from vqkit.vectors import bigann, texmex
-from vqkit.vectors.base import Vectors
+from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.frames import held_vectors
 from vqkit.vectors.request import Request, Role, find_name, reading
 from vqkit.vectors.shards import Shards
@@ -44,6 +46,8 @@ def open_vectors(
     """
     if isinstance(data, Vectors):
         return data
+    if type(data) is np.ndarray and data.dtype.kind == "f":  # small calls feel every step
+        return ArrayVectors(data)
     request = Request(key, role, tuple(side_columns))
     named = [data] if isinstance(data, str | os.PathLike) else data
     if not (isinstance(named, list | tuple) and named and isinstance(named[0], str | os.PathLike)):

@@ -12,7 +12,7 @@ import numpy as np
 
 from vqkit.arrays import Array
 from vqkit.errors import InputError, optional_module
-from vqkit.vectors.base import Selection, Vectors
+from vqkit.vectors.base import FIRST_VALUES, Selection, Vectors
 from vqkit.vectors.request import Request, find_name, reading
 from vqkit.vectors.tables import arrow_values, choose_features, is_number_list, lists_as_rows
 
@@ -142,6 +142,12 @@ class ParquetVectors(Vectors):
         with self._reading(), self._open() as file:
             name = find_name(self._path, "column", name, file.schema_arrow.names)
             return arrow_values(file.read([name]).column(0), name, self.locate)
+
+    def first_values(self, name: str) -> Array:
+        with self._reading(), self._open() as file:
+            name = find_name(self._path, "column", name, file.schema_arrow.names)
+            batch = next(file.iter_batches(FIRST_VALUES, columns=[name]), None)
+            return np.empty(0) if batch is None else np.asarray(batch.column(0).drop_null())
 
     def files(self) -> list[Path]:
         return [self._path]

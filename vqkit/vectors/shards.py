@@ -63,6 +63,9 @@ class Shards(Vectors):
             columns = [column.astype(object) for column in columns]
         return np.concatenate(columns)
 
+    def first_values(self, name: str) -> Array:
+        return self._parts[0].first_values(name)
+
     def files(self) -> list[Path]:
         return self._files
 

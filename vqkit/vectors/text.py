@@ -22,10 +22,11 @@ class TextVectors(MappedVectors):
     def __init__(self, path: Path, request: Request) -> None:
         self._source, self._layout, self.name = path.absolute(), read_layout(path), str(path)
         layout = self._layout
-        self._is_list = bool(layout.lists())
+        lists = layout.lists()
+        self._is_list = bool(lists)
         self._blank: list[str] = []  # columns that were taken to be empty
         if self._is_list:
-            self._features = [request.choose(path, "column", layout.lists())]
+            self._features = [request.choose(path, "column", lists)]
             dim = len(layout.cells[self._features[0]][0].strip("[]").replace(",", " ").split())
         else:
             used = [name for name in layout.names if layout.cells[name]]
@@ -69,7 +70,7 @@ class TextVectors(MappedVectors):
             self._features, number
         )
         types |= {extra: arrow.string()} if extra else {}
-        block_size = max(1 << 22, 256 * len(layout.names))
+        block_size = max(1 << 20, 256 * len(layout.names))
         try:
             reader = csv.open_csv(
                 str(self._source),
@@ -157,6 +158,10 @@ class TextVectors(MappedVectors):
         return integers_if_plain(
             arrow_values(compute.utf8_trim_whitespace(texts), name, self.locate)
         )
+
+    def first_values(self, name: str) -> Array:
+        layout = self._layout
+        return np.array(layout.cells[find_column(self._source, name, layout.names)], object)
 
     def files(self) -> list[Path]:
         return [self._source]

@@ -35,10 +35,11 @@ class Layout:
 
     def named(self, *patterns: re.Pattern[str]) -> list[str]:
         """The columns in which at least half of the filled cells match a pattern."""
+        match = re.compile("|".join(p.pattern for p in patterns), re.IGNORECASE).fullmatch
         return [
             name
             for name, cells in self.cells.items()
-            if cells and 2 * sum(any(p.fullmatch(c) for p in patterns) for c in cells) >= len(cells)
+            if cells and 2 * sum(map(bool, map(match, cells))) >= len(cells)
         ]
 
     def numeric(self) -> list[str]:

@@ -58,6 +58,23 @@ def row_values(vectors: Vectors, given: Any, what: str) -> Array:
     return values.ravel()
 
 
+def reading_bytes(vectors: Vectors, given: Any) -> int:
+    """About the memory that `row_values` takes at its peak, judged by the first few values."""
+    if is_values_file(given):
+        path = Path(given).expanduser()
+        size = path.stat().st_size if path.is_file() else 0
+        return 2 * size if path.suffix.lower() == ".npy" else text_bytes(len(vectors), size)
+    first = vectors.first_values(given).ravel() if isinstance(given, str) else np.empty(0)
+    if first.dtype != object or len(first) == 0:
+        return 16 * len(vectors)
+    return text_bytes(len(vectors), len(vectors) * np.mean([len(str(item)) for item in first]))
+
+
+def text_bytes(count: int, characters: float) -> int:
+    """The memory for values as Python's strings, with a set of them and a copy of their text."""
+    return int(160 * count + 4 * characters)
+
+
 def as_values(given: Any) -> Array:
     """An array in which a list's items keep their types. NumPy would turn [1, "a"] into text."""
     if isinstance(given, list | tuple | Set | Iterator | ValuesView):

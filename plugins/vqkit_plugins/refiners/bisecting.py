@@ -12,7 +12,6 @@ import vqkit
 from vqkit import Array, Partition, Refiner, option
 from vqkit_plugins.common.groups import lloyd_in_groups
 
-
 _ROWS_PER_SPLIT = 512  # to place its two centers by: the usual 256 each
 
 

@@ -207,7 +207,8 @@ class _Visitor:
             np.float32(0.05 * rough.dim * rough.coded),
             row_slack * ratio,
             slack * ratio,
-            *np.empty((2, len(means)), np.float32),
+            np.empty(len(means), np.float32),
+            np.empty(len(means), np.float32),
             passed.view(np.bool_),
             passed,
         )

@@ -67,7 +67,9 @@ def _list_near(panel: Array, layout: _Layout, reaches: Array, work: Any, near: A
     count = 0
     for chunk in range(0, len(reaches), CHUNK):
         end = min(chunk + CHUNK, len(reaches))
-        fill_distances(panel, unused[0], layout.means, unused, layout.numbers, chunk, end, distances)
+        fill_distances(
+            panel, unused[0], layout.means, unused, layout.numbers, chunk, end, distances
+        )
         for group in range(chunk, end):
             near[unsigned(count)] = group
             count += any_less(load(distances, group - chunk), splat(reaches[unsigned(group)]))
@@ -90,7 +92,10 @@ def _update_gains(
     group. A tile whose new bounds are all below `floor` just keeps those.
     """
     values, weights, starts = layout.values, layout.weights, layout.starts
-    panel, distances = np.empty((values.shape[1], LANES), np.float32), np.empty((CHUNK, LANES), np.float32)
+    panel, distances = (
+        np.empty((values.shape[1], LANES), np.float32),
+        np.empty((CHUNK, LANES), np.float32),
+    )
     near, served = np.empty(len(reaches) + 1, np.int32), np.empty(len(values), np.int32)
     sums, zero = np.empty((1, LANES), np.float32), splat(0.0)
     for start in range(0, len(tried), LANES):
@@ -117,7 +122,9 @@ def _update_gains(
             for slot in range(chunk, end):
                 at = unsigned(served[unsigned(slot)])
                 saved = multiply_add(load(distances, slot - chunk), splat(-1.0), splat(errors[at]))
-                total = multiply_add(where_less(zero, saved, saved, zero), splat(weights[at]), total)
+                total = multiply_add(
+                    where_less(zero, saved, saved, zero), splat(weights[at]), total
+                )
             store(sums, 0, total)
             for lane in range(len(tile)):
                 gains[unsigned(tile[lane])] += sums[0, lane]

@@ -1,0 +1,26 @@
+"""Opening a command's input, once its outputs are known to be safe."""
+
+from typing import Any
+
+import vqkit
+
+
+def open_data(
+    data: tuple[str, ...], options: dict[str, Any], outputs: list[str | None], *side: str | None
+) -> "vqkit.Vectors":
+    """Open the input, and refuse outputs that can't be written or that would replace it."""
+    from vqkit.output import check_output
+    from vqkit.vectors.values import side_columns
+
+    side = (*side, options.get("weights"))
+    # Outputs are checked before a slow file is parsed.
+    targets = [
+        check_output(path, [name for name in (*side, options.get("init")) if isinstance(name, str)])
+        for path in filter(None, outputs)
+    ]
+    if len(set(targets)) < len(targets):
+        raise vqkit.InputError(f"two outputs are both {targets[0].name}")
+    vectors = vqkit.open_vectors(list(data), options.pop("key"), side_columns=side_columns(*side))
+    for output in filter(None, outputs):
+        check_output(output, vectors.files())
+    return vectors
