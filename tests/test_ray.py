@@ -9,7 +9,7 @@ import pytest
 
 import vqkit
 from helpers import ROOT, blobs, cli
-from vqkit.workers import start_workers
+from vqkit.ray_workers import start_workers
 
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -13,6 +13,7 @@ from vqkit.arrays import Array, row_blocks
 from vqkit.codebook.book import Codebook, is_codebook_file, load_codebook
 from vqkit.contracts import Partition, Refiner, Seeder
 from vqkit.errors import InputError, unknown
+from vqkit.ray_workers import start_workers
 from vqkit.registry import installed
 from vqkit.rows import Rows
 from vqkit.run import Run
@@ -23,7 +24,6 @@ from vqkit.vectors.frames import as_array
 from vqkit.vectors.opening import Data, open_vectors
 from vqkit.vectors.values import reading_bytes, row_values, side_columns
 from vqkit.version import __version__
-from vqkit.workers import start_workers
 
 
 @dataclass(frozen=True)

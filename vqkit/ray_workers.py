@@ -115,3 +115,8 @@ class RayWorkers(Workers):
     def __exit__(self, *_: object) -> None:
         if self._connected_here:
             self._ray.shutdown()
+
+
+def start_workers(run: Run, ray: str | None) -> Workers:
+    """This process's threads, or the Ray cluster at the address `ray`."""
+    return Workers(run) if ray is None else RayWorkers(run, ray)

@@ -1,6 +1,5 @@
 """Where work on all rows runs. It is always a stateless task over fixed blocks, merged in order."""
 
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
@@ -51,11 +50,3 @@ class Workers:
 
 def cut(per_row: Sequence[Array | None], rows: slice) -> list[Any]:
     return [None if values is None else values[rows] for values in per_row]
-
-
-def start_workers(run: Run, ray: str | None) -> Workers:
-    """This process's threads, or the Ray cluster at the address `ray`."""
-    if ray is None:
-        return Workers(run)
-    workers: Workers = importlib.import_module("vqkit.ray_workers").RayWorkers(run, ray)
-    return workers

@@ -15,11 +15,12 @@ from vqkit.codebook.statistics import Statistics
 from vqkit.errors import InputError
 from vqkit.nearest import nearest
 from vqkit.output import PathLike, check_npy_output, collect
+from vqkit.ray_workers import start_workers
 from vqkit.run import Run
 from vqkit.space import Space
 from vqkit.vectors.base import Vectors
 from vqkit.vectors.opening import Data, is_readable, open_vectors
-from vqkit.workers import BLOCK_BYTES, start_workers
+from vqkit.workers import BLOCK_BYTES
 
 if TYPE_CHECKING:
     from vqkit.codebook.codec import Codec

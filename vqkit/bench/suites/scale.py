@@ -13,6 +13,7 @@ from vqkit.arrays import spans
 from vqkit.bench.datasets import locate
 from vqkit.bench.download import cache_folder
 from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
+from vqkit.bench.peaks import command_peaks
 from vqkit.bench.peers import faiss_kmeans
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
@@ -23,6 +24,8 @@ from vqkit.output import collect
 from vqkit.placing import plan_placing
 from vqkit.vectors.views import Subset
 from vqkit.workers import Workers
+
+_TIGHT_LIMIT = "1GB"
 
 
 def _stand_in(count: int, dim: int, report: Report) -> Path:
@@ -117,12 +120,18 @@ def run(settings: Settings, report: Report) -> None:
             for k in ks
         ]
         table += [cluster(tenth, k, key=None) for k in dict.fromkeys((ks[0], ks[-1]))]
-    report.table(f"{name}: vqkit cluster --memory {memory}, whole process", table)
+        report.table(f"{name}: vqkit cluster --memory {memory}, whole process", table)
+        if settings.wants("peaks"):
+            report.working("peaks")
+            peaks = command_peaks(
+                vqkit.open_vectors(tenth), ks[0], _TIGHT_LIMIT, settings.thread_count, Path(folder)
+            )
+            report.table(f"A tenth of the rows at k = {ks[0]:,}, --memory {_TIGHT_LIMIT}", peaks)
     if settings.wants("traffic"):
         report.table(
             "What a pass sends between processes, as Ray pickles it", [_traffic(vectors, ks[-1])]
         )
-    if settings.wants("faiss"):
+    if settings.wants("faiss") and settings.wants("neighbor-move"):
         report.table(
             f"faiss at k = {ks[-1]:,}, estimated from one timed search",
             [_faiss_estimate(vectors, ks[-1], table)],
