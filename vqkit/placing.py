@@ -1,7 +1,5 @@
 """Giving every row of a large input a center: narrowed by the engine, audited against faiss."""
 
-import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,10 +8,9 @@ from vqkit.arrays import Array, even_spans
 from vqkit.nearest import nearest
 from vqkit.run import Run
 from vqkit.scoring import precision
-from vqkit.scoring.neighbors import Neighborhood, fit_neighborhood, list_gaps, neighbor_lists
-from vqkit.scoring.route import REACH_STEP, Hop, Reach, Route, flat_route, follow, rough_route
+from vqkit.scoring.route import Route, follow
+from vqkit.scoring.route_fitting import RouteFitter
 from vqkit.scoring.scorer import NOTHING, Frame, Scorer
-from vqkit.scoring.tiles import Candidates
 from vqkit.space import lengths
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.views import Subset
@@ -25,8 +22,6 @@ _TIE = 0.012  # a center that is only this much farther, squared, serves a row a
 # A misplaced row costs at most a hit, and mostly a third of one, so this many of those audited cost
 # under 0.002 of recall. Routes aim at fewer.
 _MOST_MISSES, _AIMED_MISSES = 8, 6
-_WORTH_NARROWING = 0.8  # of the cost of scanning all centers
-_MOST_LISTED = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -99,66 +94,8 @@ def plan_placing(vectors: Vectors, centers: Array, workers: Workers) -> Placer:
             scorer = precision.float_scorer(sample, NOTHING, frame, run)
         placer = Placer(centers, frame, (), limit)
         block_rows = placer.blocks(count)[0].stop
-        for route in _routes(scorer, scorer.means_at(centers), truth, misses, block_rows):
+        means = scorer.means_at(centers)
+        for route in RouteFitter(scorer, means, truth, misses, _AIMED_MISSES, block_rows).routes():
             if len(misses(follow(scorer, route).labels)) <= _MOST_MISSES:
                 return replace(placer, route=route)
     return Placer(centers)
-
-
-def _routes(
-    scorer: Scorer, means: Array, truth: Array, misses: Callable[[Array], Array], block_rows: int
-) -> Iterator[Route]:
-    """Routes for the audit to try, from the cheapest to a scan of all centers."""
-    if narrowed := _narrowed_route(scorer, means, truth, misses, block_rows):
-        hops, reach = narrowed
-        yield [*hops, reach]
-        yield [*hops, reach._replace(ratio=1.2 * reach.ratio)]
-    yield flat_route(scorer, means)
-
-
-def _narrowed_route(
-    scorer: Scorer, means: Array, truth: Array, misses: Callable[[Array], Array], block_rows: int
-) -> tuple[list[Hop], Reach] | None:
-    """The cheapest route that misses few of the audited rows, if it beats a scan of all centers."""
-    k, root = len(means), math.isqrt(len(means))
-    # Tiles of one cluster's rows are seldom full, and look as far as their neediest row.
-    waste = 1.2 + 24 * k / block_rows
-    least, best, cost = (
-        _WORTH_NARROWING * scorer.cost(k),
-        None,
-        scorer.cost(root) + scorer.cost(2 * root),
-    )
-    if k <= 4 * REACH_STEP or cost + waste * scorer.cost(2 * root) > 0.8 * least:
-        return None
-    rough = rough_route(scorer, means)
-    table, rows = rough[-1].table, follow(scorer, rough)
-    wrong = misses(rows.labels)
-    around = _lists_to_reach(scorer, means, rows.labels[wrong], truth[wrong])
-    gaps = list_gaps(scorer, means, around.lists[:, ::REACH_STEP])
-    # A hop among near neighbors brings rows closer, so that they need to reach less far.
-    for hops in ([], [Hop(table, Candidates.of(around.lists[:, : 2 * root]))]):
-        for hop in hops:
-            hop.take(scorer, rows)
-            cost += (1 + waste) / 2 * scorer.cost(2 * root)
-        wrong = misses(rows.labels)
-        to_truth = means[truth[wrong]] - means[rows.labels[wrong]]
-        # A row that reaches the end of its list tries all centers, so that is far enough.
-        spanned = np.minimum(np.vecdot(to_truth, to_truth), gaps[rows.labels[wrong], -1])
-        ratios = (spanned / (rows.distances[wrong] + np.float32(1e-30))).clip(max=4)
-        ratio = 1.001 * float(np.sort(ratios)[::-1][_AIMED_MISSES:].max(initial=0))
-        reach = Reach(means, table, around, gaps, ratio, float(rows.distances.max()))
-        steps, strays = reach.steps(rows)
-        listed = waste * scorer.cost(REACH_STEP * steps[~strays].sum() / len(steps))
-        if (total := cost + listed + strays.mean() * scorer.cost(k)) < least:
-            least, best = total, ([*rough, *hops], reach)
-    return best
-
-
-def _lists_to_reach(scorer: Scorer, means: Array, starts: Array, goals: Array) -> Candidates:
-    """Neighbor lists that lead from nearly all of these starts to their goals, and well beyond."""
-    k, needed = len(means), 2 * REACH_STEP
-    if len(starts) > _AIMED_MISSES:
-        coverage = 1 - _AIMED_MISSES / len(starts)
-        needed = max(needed, fit_neighborhood(scorer, means, starts, goals, coverage).width)
-    width = min(4 * needed, k - 1, 16 * math.isqrt(k), max(1024, _MOST_LISTED // k))
-    return neighbor_lists(scorer, means, Neighborhood(width // REACH_STEP * REACH_STEP))

@@ -59,7 +59,7 @@ class Reach(NamedTuple):
     def steps(self, rows: Located) -> tuple[Array, Array]:
         """The steps of its list that each row needs, and whether the list is too short for it."""
         steps = np.empty(len(rows.labels), np.uint16)
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             count_within(self.gaps, rows.labels, rows.distances * np.float32(self.ratio), steps)
         return steps, (steps == self.gaps.shape[1]) | ~(rows.distances <= self.beyond)
 
