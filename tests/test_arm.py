@@ -29,11 +29,9 @@ def program():
         address = word(0) if memory is None else builder.ptrtoint(memory, word)
         builder.call(enter_system, [word(first), address, word(size), word(number)])
 
-    panel, center, sums = (
-        builder.alloca(INTS, STEPS),
-        builder.alloca(I32, STEPS),
-        builder.alloca(INTS),
-    )
+    panel = builder.alloca(INTS, STEPS)
+    center = builder.alloca(I32, STEPS)
+    sums = builder.alloca(INTS)
     system_call(READ, 0, panel, 64 * STEPS), system_call(READ, 0, center, 4 * STEPS)
     total = INTS(None)
     for step in range(STEPS):
@@ -62,10 +60,8 @@ def test_the_arm_primitive_gives_exact_sums(folder):
     subprocess.run([f"{TRIPLE}-as", "-march=armv8.2-a+dotprod", "dot.s", "-o", "dot.o"], check=True)
     subprocess.run([f"{TRIPLE}-ld", "dot.o", "-o", "dot"], check=True)
     rng = np.random.default_rng(0)
-    rows, center = (
-        rng.integers(0, 256, (16, STEPS, 4), np.uint8),
-        rng.integers(-128, 128, (STEPS, 4), np.int8),
-    )
+    rows = rng.integers(0, 256, (16, STEPS, 4), np.uint8)
+    center = rng.integers(-128, 128, (STEPS, 4), np.int8)
     rows[0], rows[1] = 255, 0
     given = rows.transpose(1, 0, 2).tobytes() + center.tobytes()
     done = subprocess.run(

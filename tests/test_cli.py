@@ -154,13 +154,17 @@ def test_inspect_turns_drift_into_a_status(files):
         ("train none.fvecs -k 9 -o book.h5", "doesn't exist"),
         ("train cut.fvecs -k 9 -o book.h5", "truncated"),
         ("train base.fvecs -k 9 -o no/book.h5", "folder no doesn't exist"),
-        ("train base.fvecs -k 9 -o base.fvecs", "also an input"),
+        ("train base.fvecs -k 9 -o query.fvecs", "isn't a .fvecs file"),
+        ("build base.fvecs -o nan.npy", "End its name in .faiss"),
+        ("cluster nan.npy -k 9 -o nan.npy", "also an input"),
+        ("update base.fvecs --remove gone.txt -o gone.txt", "also an input"),
+        ("build base.fvecs --codebook x --sample few -o index.faiss", "sample must be"),
         ("train base.fvecs -k 9 --seeder randm -o book.h5", "Did you mean 'random'"),
         ("cluster nan.npy -k 9 --sample 100 -o labels.npy", "nan.npy, row 4999"),
         ("build nan.npy --on-disk -o index.faiss", "nan.npy, row 4999"),
         ("assign base.fvecs base.fvecs -o labels.npy", "also an input|not a vqkit codebook"),
         ("build --on-disk base.fvecs query.fvecs -o index.faiss", "would replace base.fvecs"),
-        ("train base.fvecs --init query.fvecs -o query.fvecs", "also an input"),
+        ("cluster base.fvecs --init nan.npy -o nan.npy", "also an input"),
         ("cluster base.fvecs -k 2 -o labels.csv", "must end in .npy"),
         ("search base.fvecs query.fvecs", "not a faiss index"),
     ],
@@ -168,6 +172,7 @@ def test_inspect_turns_drift_into_a_status(files):
 def test_bad_input_exits_with_2_and_leaves_nothing(files, arguments, fault):
     (files / "cut.fvecs").write_bytes((files / "base.fvecs").read_bytes()[:-3])
     np.save("nan.npy", np.vstack([ROWS[:-1], np.full((1, 16), np.nan)]))
+    (files / "gone.txt").write_text("1")
     before = set(files.iterdir())
     result = cli(*arguments.split(), status=2)
     assert any(text in result.stderr for text in fault.split("|"))

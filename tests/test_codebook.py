@@ -90,10 +90,8 @@ def test_quantizers_match_faiss_on_new_rows(factory):
         * 0.8 ** np.arange(16, dtype=np.float32)[:, None]
     )
     rows, new = blobs(6000) @ mix, blobs(3000, seed=1) @ mix
-    book, index = (
-        vqkit.train(rows, factory),
-        faiss.index_factory(16, factory + "np" * ("PQ" in factory)),
-    )
+    book = vqkit.train(rows, factory)
+    index = faiss.index_factory(16, factory + "np" * ("PQ" in factory))
     index.train(rows)
     ours, theirs = (
         np.square(new - decoded).mean()

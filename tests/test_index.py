@@ -81,10 +81,8 @@ def test_data_far_from_the_origin_is_searched_as_well():
 
 def test_inner_product_over_uneven_rows_matches_faiss():
     rows = ROWS * np.random.default_rng(0).lognormal(0, 0.7, (len(ROWS), 1)).astype("f4")
-    true, theirs = (
-        np.argsort(-QUERIES @ rows.T, axis=1)[:, :10],
-        faiss.index_factory(16, "IVF32,Flat", faiss.METRIC_INNER_PRODUCT),
-    )
+    true = np.argsort(-QUERIES @ rows.T, axis=1)[:, :10]
+    theirs = faiss.index_factory(16, "IVF32,Flat", faiss.METRIC_INNER_PRODUCT)
     theirs.train(rows), theirs.add(rows)
     theirs.nprobe = 8
     assert (
@@ -251,10 +249,8 @@ def test_on_disk_lists_open_after_a_move(folder):
 
 
 def test_on_disk_lists_stay_with_their_own_index(folder, capfd):
-    first, expected = (
-        build("IVF16,Flat", on_disk="same.ivfdata"),
-        build("IVF16,Flat").search(QUERIES)[1],
-    )
+    first = build("IVF16,Flat", on_disk="same.ivfdata")
+    expected = build("IVF16,Flat").search(QUERIES)[1]
     build("IVF4,Flat", QUERIES, on_disk=folder).save("other.faiss")
     first.save("a.faiss")
     stale, changed = vqkit.load_index("a.faiss"), vqkit.load_index("a.faiss")

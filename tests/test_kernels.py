@@ -9,10 +9,10 @@ from llvmlite.binding import get_host_cpu_features
 
 import vqkit
 from helpers import ROOT, blobs, means_of, python, squared
-from vqkit.quantizers.product_codes import ProductCoder
+from vqkit.arrays import NOTHING
+from vqkit.codebook.product_codes import ProductCoder
 from vqkit.scoring import precision, route
 from vqkit.scoring.neighbors import list_gaps
-from vqkit.scoring.scorer import NOTHING
 
 PROBE = ROOT / "tests" / "primitive_probe.py"
 X86_VERSIONS = {
@@ -160,11 +160,9 @@ def test_clusters_and_moves_keep_exact_means_and_errors(shape):
             axis=1
         )
 
-    clusters, sizes, before = (
-        scorer.clusters(ids, labels, k),
-        vqkit.cluster_sizes(labels, k),
-        error(),
-    )
+    clusters = scorer.clusters(ids, labels, k)
+    sizes = vqkit.cluster_sizes(labels, k)
+    before = error()
     assert scorer.error(clusters) == pytest.approx(before, rel=1e-4)
     tiles = vqkit.Tiles.grouped(ids, labels, k)
     found = scorer.nearest(

@@ -176,10 +176,8 @@ def plain_label_moves(rows, weights, labels, k, takes_first, spherical, passes, 
         )
 
     for _ in range(passes):
-        order, begins = (
-            rng.permutation(len(rows)),
-            rng.integers(k if takes_first else 1, size=len(rows)),
-        )
+        order = rng.permutation(len(rows))
+        begins = rng.integers(k if takes_first else 1, size=len(rows))
         for row, begin in zip(order, begins, strict=True):
             own, w = labels[row], weights[row]
             if np.count_nonzero(labels == own) > 1:
@@ -210,10 +208,8 @@ def plain_label_moves(rows, weights, labels, k, takes_first, spherical, passes, 
 )
 def test_screening_changes_no_move(refiner, count, dim, spherical):
     rows, k = unit(blobs(count, dim)) if spherical else blobs(count, dim), 40
-    weights, start = (
-        np.random.default_rng(0).uniform(0.3, 1, count).astype(np.float32),
-        np.arange(count, dtype=np.int32) % k,
-    )
+    weights = np.random.default_rng(0).uniform(0.3, 1, count).astype(np.float32)
+    start = np.arange(count, dtype=np.int32) % k
     seeder = SimpleNamespace(seed=lambda *_: vqkit.Partition(labels=start))
     with vqkit.Run(5) as run:
         given = vqkit.Rows(vqkit.open_vectors(rows), run, weights, spherical)

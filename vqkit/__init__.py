@@ -30,7 +30,7 @@ _NAMES = {
     # For plugins.
     "arrays": ["Array", "row_blocks", "spans"],
     "hookspecs": ["hookimpl"],
-    "options": ["option"],
+    "plugin_options": ["option"],
     "contracts": ["ChoosesK", "Distance", "Metric", "Partition", "Refiner", "Score", "Seeder"],
     "guard": ["refine"],
     "rows": ["Rows"],
@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     from vqkit.index.building import build as build
     from vqkit.index.index import Index as Index, load_index as load_index
     from vqkit.inspection import inspect as inspect
-    from vqkit.options import option as option
+    from vqkit.plugin_options import option as option
     from vqkit.result import Clustering as Clustering
     from vqkit.rows import Rows as Rows
     from vqkit.run import Run as Run

@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+NOTHING = np.empty(0, np.float32)
+"""For kernels: stands for the weights of unweighted rows, and the norms of float32 ones."""
 
 _BLOCK_VALUES = 1 << 19
 

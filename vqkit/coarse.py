@@ -138,10 +138,8 @@ def _distances_in_block(space: Space, centers: Array, block: Vectors, run: Run) 
 def _rows_apart(job: Job, centers: Array, most: int) -> Array:
     """Up to half of `most` rows, with weight, that aren't copies of a center."""
     blocks = even_spans(len(job.vectors), max(1, (1 << 24) // job.vectors.dim))
-    task, found = (
-        partial(_distances_in_block, job.space, np.unique(centers, axis=0)),
-        np.empty(0, np.int64),
-    )
+    task = partial(_distances_in_block, job.space, np.unique(centers, axis=0))
+    found = np.empty(0, np.int64)
     floor = 1e-12 if job.space.unit_centers else 0
     for rows, distances in zip(
         blocks, job.workers.map_blocks(task, job.vectors, blocks, "Searching"), strict=True

@@ -3,10 +3,14 @@
 import difflib
 import importlib
 import numbers
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-_SYNONYMS = {"euclidean": "l2", "angular": "cosine", "ip": "inner-product", "dot": "inner-product"}
+SYNONYMS = {"euclidean": "l2", "angular": "cosine", "ip": "inner-product", "dot": "inner-product"}
+"""What other tools call our distances."""
 
 
 class InputError(ValueError):
@@ -36,7 +40,7 @@ class RecallWarning(UserWarning):
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that doesn't exist, with the near names and all the others."""
     names = sorted(known)
-    near = difflib.get_close_matches(_SYNONYMS.get(name.lower(), name.lower()), names)
+    near = difflib.get_close_matches(SYNONYMS.get(name.lower(), name.lower()), names)
     hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
     choices = f"Choose from: {', '.join(names)}." if names else "There are none."
     return InputError(f"unknown {kind}: {name!r}.{hint} {choices}")
@@ -59,3 +63,17 @@ def optional_module(module: str, extra: str) -> Any:
             f"this needs {error.name}, which comes with the {extra!r} extra."
             f' In a clone of vqkit, run: pip install ".[{extra}]"'
         ) from error
+
+
+@contextmanager
+def reading(path: Path, what: str, *faults: type[Exception]) -> Iterator[None]:
+    """Turn the faults that a format's library raises for a bad file into InputError."""
+    caught: tuple[type[Exception], ...] = (OSError, *faults)
+    try:
+        yield
+    except InputError:
+        raise
+    except caught as error:
+        if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError):
+            raise InputError(f"can't read {path}: {os.strerror(error.errno or 2)}") from error
+        raise InputError(f"{path} is truncated, damaged or not {what}: {error}") from error

@@ -5,23 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.codebook.book import Codebook
-from vqkit.errors import InputError, optional_module
+from vqkit.codebook.book import Codebook, as_codebook
+from vqkit.errors import InputError, optional_module, reading
 from vqkit.faiss_runtime import load_faiss
 from vqkit.output import PathLike, replacing
 from vqkit.vectors.bigann import write_fbin
-from vqkit.vectors.request import Request, reading
+from vqkit.vectors.request import Request
 from vqkit.vectors.texmex import write_texmex
 
 _CENTER_WRITERS = {".npy": np.save, ".fvecs": write_texmex, ".fbin": write_fbin}
 
 
-def export(book: Codebook, path: PathLike, key: str | None = None) -> str:
+def export(book: Codebook | PathLike, path: PathLike, key: str | None = None) -> str:
     """Write what the path's ending asks for, and return a description of it.
 
     .faiss or .index is a trained, empty faiss index. .npy, .fvecs and .fbin hold the centers.
     .lance is an existing Lance dataset, whose column `key` gets an IVF_PQ index.
     """
+    book = as_codebook(book)
     suffix = Path(path).suffix.lower()
     if suffix == ".lance":
         return _index_lance(book, Path(path).expanduser(), key)
@@ -37,9 +38,8 @@ def export(book: Codebook, path: PathLike, key: str | None = None) -> str:
     centers = book.require_centers()
     with replacing(path) as temporary, temporary.open("wb") as file:
         _CENTER_WRITERS[suffix](file, centers)  # type: ignore[operator]
-    return f"{len(centers):,} centers" + f", in the space of {book.distance}" * bool(
-        book.space.arrays()
-    )
+    units = f", in the space of {book.distance}" if book.space.arrays() else ""
+    return f"{len(centers):,} centers{units}"
 
 
 def _lance_tables(book: Codebook) -> tuple[str, Any, Any]:

@@ -74,13 +74,12 @@ def query_blocks(count: int, dim: int, least: int) -> list[slice]:
     """Even blocks of queries that are large enough for BLAS or, with too few, small enough
     to share."""
     size = max(least, -(-BLAS_VALUES // dim))
-    blocks = (
-        count // size
-        if count >= 2 * size
-        else min(8, count // 16)
-        if 3 * count < size
-        else 1 + (count < size)
-    )
+    if count >= 2 * size:
+        blocks = count // size
+    elif 3 * count < size:
+        blocks = min(8, count // 16)
+    else:
+        blocks = 2 if count < size else 1
     blocks = max(1, blocks // 2 * 2)
     return [
         slice(count * i // blocks, count * (i + 1) // blocks) for i in range(blocks if count else 0)

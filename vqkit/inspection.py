@@ -7,8 +7,10 @@ import numpy as np
 
 from vqkit.arrays import Array
 from vqkit.coarse import label_all
-from vqkit.codebook.book import Codebook
-from vqkit.job import Job, Options
+from vqkit.codebook.book import Codebook, as_codebook
+from vqkit.job import Job
+from vqkit.job_options import ROW_OPTIONS, Options, require_known
+from vqkit.output import PathLike
 from vqkit.vectors.opening import Data
 
 ERROR_LIMIT = 1.15
@@ -62,8 +64,13 @@ def _list_shift(sizes: Array, trained: Array, rng: np.random.Generator) -> float
     return float(np.sqrt(max(0.0, variation(sizes, trained) ** 2 - (1.2 * max(chance)) ** 2)))
 
 
-def inspect(book: Codebook, data: Data, **options: Any) -> Inspection:
-    """Compare rows with those that a codebook was trained on. The options are those of `assign`."""
+def inspect(book: Codebook | PathLike, data: Data, **options: Any) -> Inspection:
+    """Compare rows with those that a codebook was trained on.
+
+    The options are those of `assign`, and `seed`.
+    """
+    require_known(options, (*ROW_OPTIONS, "seed"))
+    book = as_codebook(book)
     sizes = distortion = code_error = ratio = shift = None
     old, reasons = book.statistics, []
     with Job(data, Options.of(options), book) as job:
@@ -85,13 +92,9 @@ def inspect(book: Codebook, data: Data, **options: Any) -> Inspection:
             shift = None if old.sizes is None else _list_shift(sizes, old.sizes, job.run.rng)
     error = code_error if distortion is None else distortion
     if error is not None:
-        ratio = (
-            error / expected
-            if expected
-            else 1.0
-            if error <= 1e-12 * np.square(points, dtype=np.float64).mean()
-            else np.inf
-        )
+        is_exact = error <= 1e-12 * np.square(points, dtype=np.float64).mean()
+        ratio = 1.0 if is_exact else np.inf
+        ratio = error / expected if expected else ratio
         noise = errors.std() / max(errors.mean(), 1e-300) / np.sqrt(len(job.vectors))
         if ratio > ERROR_LIMIT + 2 * noise:
             reasons.append(f"their error is {ratio:.2f} times that expected from training")

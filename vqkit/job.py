@@ -1,7 +1,7 @@
 """One call's inputs, checked and opened: its rows, their space, its plugins and its workers."""
 
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,8 @@ from vqkit import guard
 from vqkit.arrays import Array, row_blocks
 from vqkit.codebook.book import Codebook, is_codebook_file, load_codebook
 from vqkit.contracts import Partition, Refiner, Seeder
-from vqkit.errors import InputError, unknown
+from vqkit.errors import InputError
+from vqkit.job_options import Options
 from vqkit.ray_workers import start_workers
 from vqkit.registry import installed
 from vqkit.rows import Rows
@@ -22,34 +23,9 @@ from vqkit.space import Space, lengths
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.frames import as_array
 from vqkit.vectors.opening import Data, open_vectors
-from vqkit.vectors.values import reading_bytes, row_values, side_columns
+from vqkit.vectors.values import side_columns
 from vqkit.version import __version__
-
-
-@dataclass(frozen=True)
-class Options:
-    """What `cluster`, `train` and `build` have in common. docs/reference.md explains each."""
-
-    seeder: Any = "hierarchical"
-    refiner: Any = "neighbor-move"
-    distance: Any = None
-    weights: Any = None
-    init: Any = None
-    sample: int | str | None = None
-    seed: int = 0
-    threads: int | None = None
-    memory: int | str | None = None
-    key: str | None = None
-    full_passes: int = 0
-    ray: str | None = None
-    progress: bool = False
-
-    @classmethod
-    def of(cls, options: dict[str, Any]) -> "Options":
-        names = [field.name for field in fields(cls)]
-        for name in options.keys() - names:
-            raise unknown("option", name, names)
-        return cls(**options)
+from vqkit.weights import checked_weights, normalized_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +54,7 @@ class Job:
         if len(self.vectors) == 0:
             raise InputError(f"{self.vectors.name} has no rows")
         _require_precision(self.vectors)
-        self.weights = _checked_weights(options.weights, self.vectors, self.run)
+        self.weights = checked_weights(options.weights, self.vectors, self.run)
         self.held_out: Array | None = None
         """Rows that no sample may have."""
 
@@ -168,7 +144,9 @@ class Job:
             # The sum of inner products is that of the directions, weighted by length.
             view = self.space.view(sample)
             found = self.run.map(lambda rows: lengths(view.read(rows)), row_blocks(*view.shape))
-            weights = _normalized(np.concatenate(found) * (1 if weights is None else weights))
+            weights = normalized_weights(
+                np.concatenate(found) * (1 if weights is None else weights)
+            )
             weights = np.maximum(weights, np.float32(1e-12))
         return Rows(
             self.space.for_labels().view(sample), self.run, weights, self.space.unit_centers
@@ -202,37 +180,3 @@ def _require_precision(vectors: Vectors) -> None:
             f"{vectors.name} has values near {unit:.3g} that differ by less than float32 can tell."
             " Subtract the columns' means, and scale them to about 1."
         )
-
-
-def _normalized(weights: Array) -> Array:
-    """Float32 weights scaled by a power of two, so that the largest is near 1."""
-    largest = float(weights.max())
-    return (
-        np.ldexp(weights, -np.frexp(largest)[1]).astype(np.float32)
-        if largest
-        else np.ones(len(weights), np.float32)
-    )
-
-
-def _checked_weights(given: Any, vectors: Vectors, run: Run) -> Array | None:
-    if given is None:
-        return None
-    # They are held as float32, and drawing a sample by them takes several times that.
-    count, work = len(vectors), f"weighing {len(vectors):,} rows"
-    run.memory.require(max(reading_bytes(vectors, given), 32 * count), work)
-    run.memory.reserve(4 * count, work)
-    weights = row_values(vectors, given, "weights")
-    if weights.dtype.kind not in "fiub":
-        try:
-            weights = weights.astype(np.float64)
-        except (ValueError, TypeError) as error:
-            raise InputError(f"weights must be numbers: {error}") from error
-    bad = ~(np.isfinite(weights) & (weights >= 0))
-    if bad.any():
-        row = int(bad.argmax())
-        raise InputError(
-            f"the weight of row {row} is {weights[row]}, but weights are finite and not negative"
-        )
-    if not weights.any():
-        raise InputError("all weights are 0")
-    return _normalized(weights.astype(np.float64))

@@ -29,7 +29,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = (), size: int = 0)
         target.exists() and not os.access(target, os.W_OK)
     ):
         raise InputError(f"can't write {path}: permission denied")
-    if target.exists() and any(Path(read).exists() and target.samefile(read) for read in inputs):
+    if target.exists() and any(os.path.exists(read) and target.samefile(read) for read in inputs):  # noqa: PTH110
         raise InputError(f"can't write {path}: it is also an input, which would be lost")
     if size and size > (free := shutil.disk_usage(target.parent).free):
         raise InputError(f"can't write {path}: it needs {size:,} bytes, and the disk has {free:,}")

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vqkit.arrays import Array, even_spans
+from vqkit.arrays import NOTHING, Array, even_spans
 from vqkit.nearest import nearest
 from vqkit.run import Run
 from vqkit.scoring import precision
 from vqkit.scoring.route import Route, follow
 from vqkit.scoring.route_fitting import RouteFitter
-from vqkit.scoring.scorer import NOTHING, Frame, Scorer
+from vqkit.scoring.scorer import Frame, Scorer
 from vqkit.space import lengths
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.views import Subset

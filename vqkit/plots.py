@@ -156,5 +156,5 @@ def plot_inspection(book: Codebook, found: Inspection | None, path: PathLike) ->
         axes[-1].bar_label(
             axes[-1].bar(list(bars), list(bars.values()), color=colors), fmt="{:.5g}"
         )
-        verdict = "" if found is None else ": drifted" if found.drifted else ": no drift"
-        axes[-1].set(title=f"Mean squared error{verdict}")
+        verdict = ": drifted" if found and found.drifted else ": no drift"
+        axes[-1].set(title="Mean squared error" + (verdict if found else ""))

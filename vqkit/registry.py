@@ -16,7 +16,7 @@ import pluggy
 from vqkit import hookspecs
 from vqkit.contracts import Refiner, Seeder
 from vqkit.errors import InputError, PluginError, PluginWarning, unknown
-from vqkit.options import check_ranges, construct, fields_of, split_spec
+from vqkit.plugin_options import check_ranges, construct, fields_of, split_spec
 
 KINDS = {"seeder": "seed", "refiner": "refine", "distance": "fit", "score": "score"}
 """Each kind of plugin, and the method that makes one."""

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array, read_only, row_blocks
+from vqkit.arrays import NOTHING, Array, read_only, row_blocks
 from vqkit.errors import InputError
 from vqkit.nearest import nearest
 from vqkit.run import Run
 from vqkit.scoring import precision
-from vqkit.scoring.scorer import NOTHING, Scorer
+from vqkit.scoring.scorer import Scorer
 from vqkit.space import lengths
 from vqkit.sums import Sums, sum_rows
 from vqkit.vectors.base import ArrayVectors, Vectors

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.errors import InputError, whole_number
+from vqkit.errors import InputError
 from vqkit.memory import Memory
 
 MAX_K = 1 << 24
@@ -19,9 +19,9 @@ def table_bytes(k: int, dim: int) -> int:
 
 def asked_rows(sample: int | str | None, count: int) -> int | None:
     """The number of rows that `sample=` asks for, if it is given."""
-    if isinstance(sample, str) and sample != "all":
-        raise InputError(f'sample must be a number of rows or "all", not {sample!r}')
-    return None if sample is None else count if sample == "all" else whole_number("sample", sample)
+    if sample is None:
+        return None
+    return count if sample == "all" else int(sample)
 
 
 def sample_size(count: int, k: int, dim: int, sample: int | str | None, memory: Memory) -> int:

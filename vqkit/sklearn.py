@@ -7,6 +7,7 @@ import numpy as np
 import vqkit
 from vqkit.arrays import Array
 from vqkit.errors import optional_module
+from vqkit.job_options import DEFAULT_REFINER, DEFAULT_SEEDER
 
 _base, _metrics, _validation = (
     optional_module(f"sklearn.{name}", "sklearn")
@@ -26,20 +27,18 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         self,
         n_clusters: int = 8,
         *,
-        seeder: Any = "hierarchical",
-        refiner: Any = "neighbor-move",
+        seeder: Any = DEFAULT_SEEDER,
+        refiner: Any = DEFAULT_REFINER,
         distance: Any = "l2",
         init: Any = None,
         sample: int | str | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_clusters, self.seeder, self.refiner, self.distance = (
-            n_clusters,
-            seeder,
-            refiner,
-            distance,
-        )
+        self.n_clusters = n_clusters
+        self.seeder = seeder
+        self.refiner = refiner
+        self.distance = distance
         self.init, self.sample, self.random_state, self.n_jobs = init, sample, random_state, n_jobs
 
     def _rows(self, X: Any, reset: bool = False) -> Array:
@@ -98,10 +97,8 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
     def transform(self, X: Any) -> Array:
         """Each row's distance from each center, in the distance's space."""
         rows = self._rows(X)
-        points, centers = (
-            self.codebook_.space.apply(rows.astype(np.float32)),
-            self.codebook_.require_centers(),
-        )
+        points = self.codebook_.space.apply(rows.astype(np.float32))
+        centers = self.codebook_.require_centers()
         return np.asarray(
             _metrics.euclidean_distances(points.astype(np.float64), centers.astype(np.float64)),
             rows.dtype,

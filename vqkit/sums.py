@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vqkit.arrays import Array, read_only, row_blocks, spans
+from vqkit.arrays import NOTHING, Array, read_only, row_blocks, spans
 from vqkit.kernels.means import absorb_rows
 from vqkit.run import Run
-from vqkit.scoring.scorer import NOTHING
 from vqkit.space import unit_rows
 from vqkit.vectors.base import Vectors
 

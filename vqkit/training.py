@@ -8,8 +8,8 @@ import numpy as np
 from vqkit.coarse import checked_k, fit_centers, full_pass, with_all_labels
 from vqkit.codebook.book import Codebook
 from vqkit.codebook.factory import Factory
-from vqkit.errors import whole_number
-from vqkit.job import Job, Options
+from vqkit.job import Job
+from vqkit.job_options import DEFAULT_REFINER, DEFAULT_SEEDER, Options
 from vqkit.output import PathLike, check_npy_output
 from vqkit.quantizers.fitting import check_layout, fit_quantizer
 from vqkit.result import Clustering
@@ -21,8 +21,8 @@ from vqkit.workers import BLOCK_BYTES
 def cluster(
     data: Data,
     k: int | None = None,
-    seeder: Any = "hierarchical",
-    refiner: Any = "neighbor-move",
+    seeder: Any = DEFAULT_SEEDER,
+    refiner: Any = DEFAULT_REFINER,
     distance: Any = None,
     *,
     out: PathLike | None = None,
@@ -35,14 +35,14 @@ def cluster(
     other options are `weights`, `init`, `sample`, `seed`, `threads`, `memory`, `key`,
     `full_passes`, `ray` and `progress`.
     """
-    settings = Options.of({"seeder": seeder, "refiner": refiner, "distance": distance, **options})
-    passes = whole_number("full_passes", settings.full_passes, least=0)
-    with Job(data, settings) as job:
+    asked = Options.of({"seeder": seeder, "refiner": refiner, "distance": distance, **options})
+    passes = asked.full_passes
+    with Job(data, asked) as job:
         count = len(job.vectors)
         if out is not None:
             paths = [
                 given
-                for given in (settings.init, settings.weights)
+                for given in (asked.init, asked.weights)
                 if isinstance(given, str | os.PathLike)
             ]
             check_npy_output(out, [*job.vectors.files(), *paths], size=4 * count)
@@ -82,8 +82,8 @@ def cluster(
 def train(
     data: Data,
     k: int | str | None = None,
-    seeder: Any = "hierarchical",
-    refiner: Any = "neighbor-move",
+    seeder: Any = DEFAULT_SEEDER,
+    refiner: Any = DEFAULT_REFINER,
     distance: Any = None,
     **options: Any,
 ) -> Codebook:
@@ -91,15 +91,14 @@ def train(
 
     The options are those of `cluster`. Only the training sample is read.
     """
-    settings = Options.of({"seeder": seeder, "refiner": refiner, "distance": distance, **options})
+    asked = Options.of({"seeder": seeder, "refiner": refiner, "distance": distance, **options})
     layout = Factory.parse(k) if isinstance(k, str) else None
-    with Job(data, settings) as job:
+    with Job(data, asked) as job:
         return train_layout(job, layout) if layout else _train_centers(job, k)  # type: ignore[arg-type]
 
 
 def _train_centers(job: Job, k: int | None) -> Codebook:
-    passes = whole_number("full_passes", job.options.full_passes, least=0)
-    return fit_centers(job, checked_k(job, k), passes).codebook(job)
+    return fit_centers(job, checked_k(job, k), job.options.full_passes).codebook(job)
 
 
 def train_layout(job: Job, layout: Factory, coarse: Codebook | None = None) -> Codebook:

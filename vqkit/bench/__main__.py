@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from vqkit.cli.running import json_option, plain_faults
+from vqkit.cli.flags import json_option
+from vqkit.cli.running import plain_faults
 
 SUITES = {
     "race": "time to faiss quality, beside the installed peers (the default)",

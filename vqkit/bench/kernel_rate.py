@@ -27,10 +27,8 @@ def kernel_rate(count: int) -> Row:
     rows, k = synthetic(count, 384).base, 1024
     with vqkit.Run(threads=1) as run:
         scorer = vqkit.Rows(vqkit.open_vectors(rows), run).scorer(16)
-        table, tiles = (
-            scorer.table(scorer.means_at(rows[:k])),
-            vqkit.Tiles.of(np.arange(count, dtype=np.int32)),
-        )
+        table = scorer.table(scorer.means_at(rows[:k]))
+        tiles = vqkit.Tiles.of(np.arange(count, dtype=np.int32))
         rate = rows.size * k / timed(partial(scorer.nearest, table, tiles))[0]
     clock = _STEPS * _CYCLES_A_STEP / timed(partial(_dependent_steps, 3, _STEPS))[0]
     share = round(100 * rate / clock / _PEAKS[VERSION]) if VERSION in _PEAKS else None

@@ -9,10 +9,8 @@ from vqkit.errors import optional_module
 def lloyd(rows: Array, centers: Array) -> tuple[Array, Array]:
     labels = np.full(len(rows), -1)
     while True:
-        previous, labels = (
-            labels,
-            (np.vecdot(centers, centers) - 2 * rows @ centers.T).argmin(axis=1),
-        )
+        previous = labels
+        labels = (np.vecdot(centers, centers) - 2 * rows @ centers.T).argmin(axis=1)
         if np.array_equal(previous, labels):
             return centers, labels
         members = labels == np.arange(len(centers))[:, None]
@@ -27,11 +25,9 @@ def fast_global(rows: Array, k: int) -> Array:
     between *= -2
     between += norms
     between += norms[:, None]
-    centers, labels, saved = (
-        np.zeros((1, rows.shape[1])),
-        np.zeros(len(rows), int),
-        np.empty_like(between),
-    )
+    centers = np.zeros((1, rows.shape[1]))
+    labels = np.zeros(len(rows), int)
+    saved = np.empty_like(between)
     for _ in range(k - 1):
         np.subtract(np.square(rows - centers[labels]).sum(axis=1), between, out=saved)
         best = np.maximum(saved, 0, out=saved).sum(axis=1).argmax()

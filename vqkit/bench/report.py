@@ -12,7 +12,7 @@ from typing import Any
 import click
 from threadpoolctl import threadpool_info
 
-from vqkit.cli.running import show
+from vqkit.cli.reporting import show
 from vqkit.errors import InputError
 from vqkit.kernels.tile import VERSION
 from vqkit.output import replacing

@@ -61,9 +61,7 @@ def trials(
         "refiner": registry.resolve("refiner", refiner),
     }
     described = {kind: registry.describe(plugin, defaults=True) for kind, plugin in plugins.items()}
-    vqkit.cluster(
-        rows[: max(300, k if k < 300 else 0)], min(k, 3), **plugins, **options
-    )  # a warm-up
+    vqkit.cluster(rows[:300], min(k, 3), **plugins, **options)  # a warm-up
     for seed in seeds:
         watched, start = _WatchedSeeder(plugins["seeder"], k), time.perf_counter()
         result = vqkit.cluster(

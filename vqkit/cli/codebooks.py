@@ -6,17 +6,16 @@ from typing import Any
 import click
 
 import vqkit
-from vqkit.cli.opening import open_data
-from vqkit.cli.running import (
+from vqkit.cli.flags import (
     data_argument,
     data_options,
     json_option,
     output_option,
     ray_option,
-    report,
     stacked,
-    stopwatch,
 )
+from vqkit.cli.opening import open_data
+from vqkit.cli.reporting import report, stopwatch
 
 _row_by_row = stacked(
     click.argument("codebook"),

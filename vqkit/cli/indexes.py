@@ -1,5 +1,6 @@
 """The commands `build`, `update` and `search`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,15 @@ from typing import Any
 import click
 
 import vqkit
-from vqkit.cli.opening import open_data
-from vqkit.cli.running import (
+from vqkit.cli.flags import (
     data_argument,
     data_options,
+    k_or_factory,
     output_option,
-    report,
-    stopwatch,
     training_options,
 )
+from vqkit.cli.opening import open_data, refuse_table_name
+from vqkit.cli.reporting import report, stopwatch
 
 _ids_option = click.option(
     "--ids",
@@ -84,8 +85,8 @@ def build(
     """Build a faiss index of DATA."""
     from vqkit.output import check_output
 
-    if k is not None and factory is not None:
-        raise vqkit.InputError("give -k or --factory, not both")
+    layout = k_or_factory(k, factory)
+    refuse_table_name(output, "an index", ".faiss")
     seconds = stopwatch()
     target = check_output(
         output, filter(None, [options["codebook"], options["queries"], options["init"]])
@@ -93,7 +94,7 @@ def build(
     vectors = open_data(data, options, [output], options["ids"])
     index = vqkit.build(
         vectors,
-        k if factory is None else factory,
+        layout,
         on_disk=target.parent if on_disk == "" else on_disk,
         **options,
     )
@@ -148,15 +149,14 @@ def update(
 
     if not add and (remove is None or ids is not None):
         raise vqkit.InputError("give --add DATA, --remove IDS or both. --ids goes with --add.")
-    check_output(output)
-    seconds, index, removed, added = (
-        stopwatch(),
-        vqkit.load_index(index_path, options["memory"]),
-        None,
-        None,
-    )
+    refuse_table_name(output, "an index", ".faiss")
+    check_output(output, filter(None, [remove]))
+    seconds = stopwatch()
+    index = vqkit.load_index(index_path, options["memory"])
+    removed = None
+    added = None
     if remove is not None:
-        is_file = is_values_file(remove) or Path(remove).is_file()
+        is_file = is_values_file(remove) or os.path.isfile(remove)  # noqa: PTH113 (Path fails on a long list)
         listed = np.array([name.strip() for name in remove.split(",")], object)
         removed = index.remove(Path(remove) if is_file else integers_if_plain(listed))
     if add:
@@ -177,7 +177,7 @@ def update(
 @click.command()
 @click.argument("index_path", metavar="INDEX")
 @click.argument("queries", nargs=-1, required=True)
-@click.option("--top-k", default=10, show_default=True, help="Hits for each query.")
+@click.option("-k", "--top-k", "top_k", default=10, show_default=True, help="Hits for each query.")
 @click.option("--nprobe", type=int, help="Lists to read. By default, as saved in the index.")
 @output_option(
     "Write the hits: .npy or .ivecs (ids), .npz, .csv, .tsv or .parquet.", required=False

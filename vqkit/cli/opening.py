@@ -1,8 +1,20 @@
 """Opening a command's input, once its outputs are known to be safe."""
 
+from pathlib import Path
 from typing import Any
 
 import vqkit
+
+
+def refuse_table_name(output: str, kind: str, ending: str) -> None:
+    """Refuse an output that is named like a table of rows. Such a slip might destroy one."""
+    from vqkit.vectors.opening import is_readable
+
+    suffix = Path(output).suffix.lower()
+    if is_readable(Path(output)) and suffix.replace(".hdf5", ".h5") != ending:
+        raise vqkit.InputError(
+            f"can't write {output}: {kind} isn't a {suffix} file. End its name in {ending}."
+        )
 
 
 def open_data(

@@ -7,14 +7,20 @@ from typing import Any
 
 import click
 
-from vqkit.cli.running import json_option
+from vqkit.cli.flags import json_option
 
 
 def _listing() -> list[dict[str, Any]]:
-    from vqkit.options import fields_of
+    from vqkit.plugin_options import fields_of
     from vqkit.registry import KINDS, installed
 
     registry = installed()
+
+    def default_of(field: dataclasses.Field[Any]) -> str:
+        if field.default is dataclasses.MISSING:
+            return "(required)"
+        return "(unset)" if field.default is None else registry.format_value(field.default)
+
     return [
         {
             "kind": entry.kind,
@@ -24,11 +30,7 @@ def _listing() -> list[dict[str, Any]]:
             "options": [
                 {
                     "name": field.name,
-                    "default": "(required)"
-                    if field.default is dataclasses.MISSING
-                    else "(unset)"
-                    if field.default is None
-                    else registry.format_value(field.default),
+                    "default": default_of(field),
                     "help": field.metadata.get("help", ""),
                 }
                 for field in fields_of(entry.plugin)
@@ -48,9 +50,8 @@ def plugins(as_json: bool) -> None:
         return
     for plugin in listing:
         if plugin["kind"] != kind:
-            click.secho(
-                "\n" * (kind is not None) + f"{(kind := plugin['kind']).capitalize()}s", bold=True
-            )
+            gap, kind = "\n" if kind else "", plugin["kind"]
+            click.secho(f"{gap}{kind.capitalize()}s", bold=True)
         click.echo(f"  {plugin['name']} ({plugin['package']})")
         click.echo(
             textwrap.fill(plugin["help"], 100, initial_indent=" " * 6, subsequent_indent=" " * 6)

@@ -5,15 +5,15 @@ from typing import Any
 import click
 
 import vqkit
-from vqkit.cli.opening import open_data
-from vqkit.cli.running import (
+from vqkit.cli.flags import (
     data_argument,
     data_options,
+    k_or_factory,
     output_option,
-    report,
-    stopwatch,
     training_options,
 )
+from vqkit.cli.opening import open_data, refuse_table_name
+from vqkit.cli.reporting import report, stopwatch
 
 
 @click.command()
@@ -36,13 +36,13 @@ def train(
     """Train a codebook on a sample of DATA."""
     from vqkit.codebook.book import is_codebook_file
 
-    if k is not None and factory is not None:
-        raise vqkit.InputError("give -k or --factory, not both")
+    layout = k_or_factory(k, factory)
+    refuse_table_name(output, "a codebook", ".h5")
     seconds = stopwatch()
     if options["init"] is not None and is_codebook_file(options["init"]):
         options["init"] = vqkit.load_codebook(options["init"])  # which may then be replaced
     vectors = open_data(data, options, [output])
-    book = vqkit.train(vectors, k if factory is None else factory, **options)
+    book = vqkit.train(vectors, layout, **options)
     book.save(output)
     facts = {
         "factory": book.factory,

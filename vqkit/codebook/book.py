@@ -1,6 +1,7 @@
 """The Codebook type."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from vqkit.arrays import Array, even_spans
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.statistics import Statistics
 from vqkit.errors import InputError
+from vqkit.job_options import ROW_OPTIONS, Options, require_known
 from vqkit.nearest import nearest
 from vqkit.output import PathLike, check_npy_output, collect
 from vqkit.ray_workers import start_workers
@@ -69,7 +71,7 @@ class Codebook:
         `ray` and `progress`.
         """
         task = partial(_assign_block, self.space.for_labels(), self.require_centers())
-        return self._map_rows(task, data, (), np.int32, out, "Assigning", **options)
+        return self._map_rows(task, data, (), np.int32, out, "Assigning", options)
 
     def encode(self, data: Data, out: PathLike | None = None, **options: Any) -> Array:
         """Each row's code as uint8, laid out as faiss's `sa_encode` does.
@@ -84,7 +86,7 @@ class Codebook:
             np.uint8,
             out,
             "Encoding",
-            **options,
+            options,
         )
 
     def decode(self, codes: Any) -> Array:
@@ -121,17 +123,14 @@ class Codebook:
         dtype: Any,
         out: PathLike | None,
         title: str,
-        *,
-        key: str | None = None,
-        threads: int | None = None,
-        memory: int | str | None = None,
-        ray: str | None = None,
-        progress: bool = False,
+        options: dict[str, Any],
     ) -> Array:
-        vectors = open_vectors(data, key)
+        require_known(options, ROW_OPTIONS)
+        asked = Options(**options)
+        vectors = open_vectors(data, asked.key)
         vectors.require_dim(self.dim, "the codebook")
         shape, k = (len(vectors), *row_shape), self.layout.lists
-        with Run(0, threads, memory, progress) as run:
+        with Run(0, asked.threads, asked.memory, asked.progress) as run:
             if out is None:
                 size = int(np.prod(shape)) * np.dtype(dtype).itemsize
                 run.memory.reserve(size, "keeping the result", "Or stream it to a file with out=")
@@ -142,7 +141,7 @@ class Codebook:
                 title.lower(),
             )
             blocks = even_spans(len(vectors), max(1, BLOCK_BYTES // (4 * self.dim + 64)))
-            with start_workers(run, ray) as workers:
+            with start_workers(run, asked.ray) as workers:
                 return collect(workers.map_blocks(task, vectors, blocks, title), shape, dtype, out)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -161,6 +160,13 @@ def load_codebook(path: PathLike) -> Codebook:
     from vqkit.codebook.file import read_codebook
 
     return Codebook(**read_codebook(path))
+
+
+def as_codebook(given: Any) -> Codebook:
+    """A codebook itself, or the one at a path."""
+    if not isinstance(given, Codebook | str | os.PathLike):
+        raise InputError(f"a codebook must be a Codebook or its path, not {type(given).__name__}")
+    return given if isinstance(given, Codebook) else load_codebook(given)
 
 
 def is_codebook_file(path: PathLike) -> bool:

@@ -7,10 +7,10 @@ import numpy as np
 
 from vqkit.arrays import Array, row_blocks, spans
 from vqkit.codebook.parts import Parts, vector_view
+from vqkit.codebook.product_codes import ProductCoder
 from vqkit.errors import InputError
 from vqkit.faiss_runtime import load_faiss, serial_faiss, times_transposed
 from vqkit.nearest import nearest
-from vqkit.quantizers.product_codes import ProductCoder
 from vqkit.run import Run
 from vqkit.space import unit_rows
 from vqkit.vectors.base import Vectors

@@ -23,8 +23,8 @@ _PATTERN = re.compile(
     re.IGNORECASE,
 )
 
-Codec = Literal["Flat", "SQ8", "RaBitQ", "PQ", "RQ"]
-_PLAIN: dict[str, Codec] = {"flat": "Flat", "sq8": "SQ8", "rabitq": "RaBitQ"}
+CodeKind = Literal["Flat", "SQ8", "RaBitQ", "PQ", "RQ"]
+_PLAIN: dict[str, CodeKind] = {"flat": "Flat", "sq8": "SQ8", "rabitq": "RaBitQ"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Factory:
     """The number of inverted lists, or 0 for none."""
     links: int = 0
     """The links of each center in an HNSW graph, or 0 for no graph."""
-    codec: Codec = "Flat"
+    codec: CodeKind = "Flat"
     parts: int = 0
     """PQ's sub-vectors, or RQ's stages."""
     bits: int = 8
@@ -51,9 +51,8 @@ class Factory:
             raise InputError(
                 f"the factory string {text!r} isn't supported. These are: {SUPPORTED}."
             )
-        codec: Codec = (
-            "PQ" if match["pq"] else "RQ" if match["rq"] else _PLAIN[match["plain"].lower()]
-        )
+        quantizer: CodeKind = "PQ" if match["pq"] else "RQ"
+        codec = _PLAIN[match["plain"].lower()] if match["plain"] else quantizer
         return cls(
             lists=int(match["lists"] or 0),
             links=int(match["links"] or 32) if match["hnsw"] else 0,
@@ -68,10 +67,10 @@ class Factory:
 
     def __str__(self) -> str:
         parts = [
-            f"OPQ{self.parts}" * self.rotated,
+            f"OPQ{self.parts}" if self.rotated else "",
             self.lists_text,
             self.codec_text,
-            "RFlat" * self.refined,
+            "RFlat" if self.refined else "",
         ]
         return ",".join(filter(None, parts))
 
@@ -84,12 +83,8 @@ class Factory:
     @property
     def codec_text(self) -> str:
         if self.codec == "PQ":
-            return f"PQ{self.parts}" + "x4" * (self.bits == 4) + "fs" * self.fast_scan
+            return f"PQ{self.parts}{'x4' if self.bits == 4 else ''}{'fs' if self.fast_scan else ''}"
         return f"RQ{self.parts}x8{self.norm}" if self.codec == "RQ" else self.codec
-
-    @property
-    def codes_residuals(self) -> bool:
-        return bool(self.lists) and self.codec != "Flat"
 
     def code_bytes(self, dim: int) -> int:
         bits = self.parts * self.bits + NORM_BITS[self.norm]

@@ -16,12 +16,12 @@ from vqkit.codebook.statistics import Statistics
 from vqkit.errors import InputError
 from vqkit.output import PathLike, replacing
 from vqkit.space import Space
-from vqkit.vectors.hdf5 import open_hdf5
+from vqkit.vectors.hdf5 import CODEBOOK_FORMAT, open_hdf5
 
 if TYPE_CHECKING:
     from vqkit.codebook.book import Codebook
 
-FORMAT, FORMAT_VERSION = "vqkit-codebook", 1
+FORMAT_VERSION = 1
 
 _TABLES = {
     "centers": "coarse/centers",
@@ -38,9 +38,8 @@ _FIGURES = ("distortion", "expected_distortion", "code_error")
 def write_codebook(book: Codebook, path: PathLike) -> None:
     # HDF5 can't recover from a full disk, so the file is made in memory.
     image = io.BytesIO()
-    with h5py.File(
-        image, "w", libver=("v110", "v110")
-    ) as file:  # 1.10 has checksums on all structure
+    # The layout of 1.10 has checksums on all structure.
+    with h5py.File(image, "w", libver=("v110", "v110")) as file:
 
         def put(name: str, values: Array | None) -> None:
             if values is not None:
@@ -49,7 +48,7 @@ def write_codebook(book: Codebook, path: PathLike) -> None:
                     name, data=values, chunks=(rows, *values.shape[1:]), fletcher32=True
                 )
 
-        root = {"format": FORMAT, "distance": book.distance, "factory": book.factory}
+        root = {"format": CODEBOOK_FORMAT, "distance": book.distance, "factory": book.factory}
         file.attrs.update(root, format_version=FORMAT_VERSION, dim=book.dim)
         file.create_group("space").attrs.update(
             {flag: int(getattr(book.space, flag)) for flag in _SPACE_FLAGS}

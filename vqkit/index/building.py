@@ -1,7 +1,6 @@
 """`build`: from rows to a filled, tuned index."""
 
 import numbers
-import os
 import sys
 import warnings
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.codebook.book import Codebook, load_codebook
+from vqkit.codebook.book import Codebook, as_codebook
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.to_faiss import make_parts
 from vqkit.errors import InputError, RecallWarning, whole_number
@@ -24,7 +23,8 @@ from vqkit.index.index import Index
 from vqkit.index.lists import require_room
 from vqkit.index.settings import Settings
 from vqkit.index.tuning import Tuner
-from vqkit.job import Job, Options
+from vqkit.job import Job
+from vqkit.job_options import Options
 from vqkit.memory import format_size, parse_size
 from vqkit.output import PathLike
 from vqkit.training import train_layout
@@ -58,28 +58,28 @@ def build(
     stored in a second list. `recall` is a target for recall@`recall_at`, on held-out rows or on
     `queries`. `on_disk` keeps the lists in a file. The other options are those of `train`.
     """
-    settings = Options.of(options)
-    book = load_codebook(codebook) if isinstance(codebook, str | os.PathLike) else codebook
+    asked = Options.of(options)
+    book = None if codebook is None else as_codebook(codebook)
     _check_numbers(spill, recall, recall_at, max_list_size)
-    if book is not None and (not isinstance(book, Codebook) or settings.init is not None):
-        raise InputError("codebook must be a Codebook or the path of one, and doesn't go with init")
-    vectors = open_vectors(data, settings.key, side_columns=side_columns(ids, settings.weights))
+    if book is not None and asked.init is not None:
+        raise InputError("codebook doesn't go with init")
+    vectors = open_vectors(data, asked.key, side_columns=side_columns(ids, asked.weights))
     count = len(vectors)
-    with Job(vectors, settings, book) as job:
+    with Job(vectors, asked, book) as job:
         needs_lists = bool(spill or max_list_size or on_disk)
         layout = _layout(job, factory, book, max_size, spill, needs_lists)
-        rules = Settings(
+        settings = Settings(
             str(layout),
             job.distance,
             spill=float(spill),
             max_list_size=max_list_size and min(int(max_list_size), 1 << 38),
         )
         size = layout.index_bytes(count, job.space.output_dim(vectors.dim), spill)
-        _check_layout(job, layout, rules, bool(on_disk))
+        _check_layout(job, layout, settings, bool(on_disk))
         lists_file = new_lists_file(on_disk, size) if on_disk else None
-        require_memory = partial(_require_memory, job, layout, rules, 0 if on_disk else size)
+        require_memory = partial(_require_memory, job, layout, settings, 0 if on_disk else size)
         require_memory(0 if ids is None else reading_bytes(vectors, ids))
-        if settings.progress:
+        if asked.progress:
             print(
                 f"Building {layout} of {count:,} rows, {job.distance}: about {format_size(size)}",
                 file=sys.stderr,
@@ -99,7 +99,9 @@ def build(
         parts = make_parts(book)
         if not parts.has_lists or parts.exact is not None:
             parts = replace(parts, ids=np.empty(0, np.int64))
-        filled = add_rows(parts, rules, job.vectors, numbered, job.workers, lists_file, book.codec)
+        filled = add_rows(
+            parts, settings, job.vectors, numbered, job.workers, lists_file, book.codec
+        )
         parts = filled.parts.frozen()
         tuner = Tuner(
             parts.assemble(),
@@ -172,13 +174,13 @@ def _layout(
     return layout
 
 
-def _check_layout(job: Job, layout: Factory, rules: Settings, on_disk: bool) -> None:
+def _check_layout(job: Job, layout: Factory, settings: Settings, on_disk: bool) -> None:
     """Refuse, before any work, options that don't go together."""
-    count, cap = len(job.vectors), rules.max_list_size
-    for name, value in {"spill": rules.spill, "max_list_size": cap, "on_disk": on_disk}.items():
+    count, cap = len(job.vectors), settings.max_list_size
+    for name, value in {"spill": settings.spill, "max_list_size": cap, "on_disk": on_disk}.items():
         if value and not layout.lists:
             raise InputError(f"{name} needs inverted lists, but {layout} has no IVF part")
-    if rules.spill and layout.refined:
+    if settings.spill and layout.refined:
         raise InputError("spill doesn't go with RFlat, which can't hold a row twice")
     if on_disk and (layout.fast_scan or layout.refined):
         raise InputError(
@@ -188,9 +190,11 @@ def _check_layout(job: Job, layout: Factory, rules: Settings, on_disk: bool) -> 
         require_room(count, cap * layout.lists, cap, layout.lists)
 
 
-def _require_memory(job: Job, layout: Factory, rules: Settings, size: int, id_bytes: int) -> None:
+def _require_memory(
+    job: Job, layout: Factory, settings: Settings, size: int, id_bytes: int
+) -> None:
     """`size` is that of the index if it is held in memory, or else 0."""
-    count, per_row = len(job.vectors), 40 + 48 * bool(rules.spill or rules.max_list_size)
+    count, per_row = len(job.vectors), 40 + 48 * bool(settings.spill or settings.max_list_size)
     held = count * per_row + size * (1 + layout.fast_scan) + id_bytes
     working = (
         min(3 * BLOCK_BYTES, 16 * count * job.vectors.dim) + 32 * layout.lists * job.vectors.dim

@@ -84,10 +84,8 @@ class ListsFile:
                 file.truncate(size)
                 if hasattr(os, "posix_fallocate"):  # a full disk under a mapped file is a crash
                     os.posix_fallocate(file.fileno(), 0, size)
-            lists, counts = (
-                faiss.OnDiskInvertedLists(core.nlist, core.code_size, str(path)),
-                sizes.astype(np.uint64),
-            )
+            lists = faiss.OnDiskInvertedLists(core.nlist, core.code_size, str(path))
+            counts = sizes.astype(np.uint64)
             lists.set_all_lists_sizes(faiss.swig_ptr(counts))
             lists.totsize = size
             lists.do_mmap()

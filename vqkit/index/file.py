@@ -14,13 +14,12 @@ import numpy as np
 
 from vqkit.arrays import Array
 from vqkit.codebook.parts import Parts
-from vqkit.errors import InputError
+from vqkit.errors import InputError, reading
 from vqkit.faiss_runtime import load_faiss, serial_faiss
 from vqkit.index.disk import ListsFile, disk_lists
 from vqkit.index.settings import Settings
 from vqkit.memory import Memory
 from vqkit.output import PathLike, check_output, replacing
-from vqkit.vectors.request import reading
 
 _MARK, _FORMAT_VERSION = b"vqkit-index", 1
 _TAIL = 8 + len(_MARK)  # the record's length and checksum, then the mark
@@ -141,7 +140,8 @@ def read_index(path: PathLike, memory: Memory) -> Stored:
         except RuntimeError as error:
             raise ValueError(_cause(error)) from error
     normalizes = any(isinstance(step, faiss.NormalizationTransform) for step in parts.transforms)
-    distance = ("cosine" if normalizes else "inner-product") if parts.inner_product else "l2"
+    similarity = "cosine" if normalizes else "inner-product"
+    distance = similarity if parts.inner_product else "l2"
     foreign = Settings(distance=distance, rows=index.ntotal)
     settings = Settings(**record["settings"]) if record else foreign
     return Stored(index, settings, names, lists_file)

@@ -44,10 +44,8 @@ def search(
 ) -> tuple[Array, Array]:
     """The values and faiss ids of each query's best `count` rows."""
     parameters = _parameters(parts, nprobe, k_factor)
-    values, ids = (
-        np.empty((len(queries), count), np.float32),
-        np.empty((len(queries), count), np.int64),
-    )
+    values = np.empty((len(queries), count), np.float32)
+    ids = np.empty((len(queries), count), np.int64)
 
     def search_block(rows: slice) -> None:
         block = queries.read(rows)
@@ -57,10 +55,8 @@ def search(
                 return
             found_values, found = index.search(block, 2 * count, params=parameters)
         kept = np.argsort(_repeats(found), axis=1, kind="stable")[:, :count]
-        values[rows], ids[rows] = (
-            np.take_along_axis(found_values, kept, 1),
-            np.take_along_axis(found, kept, 1),
-        )
+        values[rows] = np.take_along_axis(found_values, kept, 1)
+        ids[rows] = np.take_along_axis(found, kept, 1)
 
     run.map(search_block, query_blocks(*queries.shape, least=64), "Searching")
     values[ids < 0] = -np.inf if parts.inner_product else np.inf

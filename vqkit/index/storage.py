@@ -129,8 +129,6 @@ def growing_codes(index: Any, count: int) -> Iterator[Array]:
     index.ntotal += count
 
 
-def remove_numbers(index: Any, numbers: Array) -> int:
-    """Remove the entries with these ids, or at these places. Returns how many there were."""
-    return int(
-        index.remove_ids(load_faiss().IDSelectorBatch(np.ascontiguousarray(numbers, np.int64)))
-    )
+def remove_numbers(index: Any, numbers: Array) -> None:
+    """Remove the entries with these ids, or at these places."""
+    index.remove_ids(load_faiss().IDSelectorBatch(np.ascontiguousarray(numbers, np.int64)))

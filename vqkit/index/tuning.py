@@ -70,11 +70,9 @@ class Tuner:
         at: int,
         workers: Workers,
     ) -> None:
-        self._index, self._parts, self._run = (
-            index,
-            Parts.of(index, with_ids=False),
-            workers.run.quiet(),
-        )
+        self._index = index
+        self._parts = Parts.of(index, with_ids=False)
+        self._run = workers.run.quiet()
         at = min(at, len(vectors) - (own_rows is not None))
         codec = Codec(self._parts.only_transforms())
         costs, rows = true_neighbors(codec, vectors, queries, at + _SPARE_DEPTH, workers)

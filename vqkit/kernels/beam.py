@@ -24,9 +24,7 @@ def extend_beams(beams: Array, centers: Array, distances: Array, extended: Array
                 insert_sorted(least, picks, distances[i, pair], pair)
                 worst = least[width - 1]
         for place in range(width):
-            residual, center = (
-                beams[i, picks[place] // len(centers)],
-                centers[picks[place] % len(centers)],
-            )
+            residual = beams[i, picks[place] // len(centers)]
+            center = centers[picks[place] % len(centers)]
             for column in range(len(center)):
                 extended[i, place, column] = residual[column] - center[column]

@@ -57,9 +57,8 @@ def kernel(function: Function) -> Function:
         "no_cfunc_wrapper": True,
     }
     compiled = numba.njit(**options)(function)
-    with contextlib.suppress(
-        RuntimeError
-    ):  # neither this package's folder nor the user's is writable
+    # This fails where neither the package's folder nor the user's is writable.
+    with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     return cast(Function, compiled)
 

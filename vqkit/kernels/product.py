@@ -41,10 +41,8 @@ def code_products(
             for first in range(0, centers, 4):
                 j = np.uint64(first)
                 a, b = splat(offsets[part, j]), splat(offsets[part, j + np.uint64(1)])
-                c, d = (
-                    splat(offsets[part, j + np.uint64(2)]),
-                    splat(offsets[part, j + np.uint64(3)]),
-                )
+                c = splat(offsets[part, j + np.uint64(2)])
+                d = splat(offsets[part, j + np.uint64(3)])
                 for column in range(width):
                     values, slope = load(panel, part * width + column), slopes[part, column]
                     a = multiply_add(values, splat(slope[j]), a)

@@ -145,11 +145,9 @@ def distance_table(
     panel = np.empty((values.shape[1] * values.itemsize // 4, LANES), np.float32)
     distances = np.empty((CHUNK, LANES), np.float32)
     tile_norms = np.empty(LANES, np.float32)
-    turned, slots, zero = (
-        np.empty((LANES, LANES), np.float32),
-        np.empty(CHUNK, np.int32),
-        splat(0.0),
-    )
+    turned = np.empty((LANES, LANES), np.float32)
+    slots = np.empty(CHUNK, np.int32)
+    zero = splat(0.0)
     store(tile_norms, 0, zero)
     for slot in range(CHUNK):
         slots[slot] = slot

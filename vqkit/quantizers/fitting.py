@@ -86,10 +86,8 @@ def fit_quantizer(job: Job, layout: Factory, coarse: Codebook | None) -> Codeboo
         _JUDGED_ROWS if layout.codec == "Flat" else _sample_size(job, layout), "quantizer"
     )
     order = run.rng.permutation(len(sample))
-    points, weights = (
-        job.space.view(sample).load(run)[order],
-        None if weights is None else weights[order],
-    )
+    points = job.space.view(sample).load(run)[order]
+    weights = None if weights is None else weights[order]
 
     bases: Array = np.zeros((1, points.shape[1]), np.float32)  # what each point's code is added to
     if book.centers is not None:

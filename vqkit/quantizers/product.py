@@ -3,12 +3,11 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from vqkit.arrays import Array, read_only, spans
+from vqkit.arrays import NOTHING, Array, read_only, spans
+from vqkit.codebook.product_codes import ProductCoder
 from vqkit.kernels.product import sum_by_code
 from vqkit.quantizers.problem import Trainer
-from vqkit.quantizers.product_codes import ProductCoder
 from vqkit.run import Run
-from vqkit.scoring.scorer import NOTHING
 from vqkit.space import lengths
 
 _PASSES = 4  # for each of many small problems, whose errors average out
@@ -107,9 +106,8 @@ class _Alternation:
             means = sums @ axes / masses.clip(1e-30)[..., None]
             return np.where(masses[..., None] > 0, means, self.tables).astype(np.float32)
 
-        if (
-            turn
-        ):  # the decoded rows' products with the rows are all that Procrustes's solution needs
+        if turn:
+            # The decoded rows' products with the rows are all that Procrustes's solution needs.
             products = (refit().transpose(0, 2, 1) @ sums).reshape(parts * width, -1)
             left, _, right = np.linalg.svd(products.astype(np.float64))
             self.rotation = (left @ right).astype(np.float32)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vqkit.arrays import Array, spans
+from vqkit.kernels.lanes import LANES
 from vqkit.kernels.reach import measure_gaps
 from vqkit.scoring.scorer import CenterTable, Scorer
 from vqkit.scoring.tiles import Candidates, Tiles, cluster_sizes
@@ -24,7 +25,7 @@ class Neighborhood(NamedTuple):
 
 def _tile_blocks(count: int, k: int) -> list[slice]:
     """Whole tiles of rows whose distances to k centers fit in the cache."""
-    return spans(count, 16 * max(1, (1 << 13) // k))
+    return spans(count, LANES * max(1, (1 << 13) // k))
 
 
 def _least(distances: Array, count: int) -> Array:
@@ -65,11 +66,9 @@ def fit_neighborhood(
 ) -> Neighborhood:
     """The narrowest lists in which this share of `targets[i]` is listed around `sources[i]`."""
     lines = np.arange(len(sources), dtype=np.int32)
-    table, probes, inwardness = (
-        scorer.table(means),
-        scorer.with_points(means[sources]),
-        _inwardness(means),
-    )
+    table = scorer.table(means)
+    probes = scorer.with_points(means[sources])
+    inwardness = _inwardness(means)
 
     def rank(part: slice) -> Array:
         between, local = probes.distances(table, lines[part]), lines[: part.stop - part.start]
@@ -83,7 +82,8 @@ def fit_neighborhood(
     best = np.sqrt(ranks).mean(axis=1).argmin()
     needed = int(np.sort(ranks[best])[int(coverage * (len(lines) - 1))])
     # Narrower lists would hardly save time, beside what it takes to fetch a row.
-    narrowest = 12 if not scorer.coded else 16 if scorer.dim >= 256 else 24
+    narrowest = 24 if scorer.dim < 256 else 16
+    narrowest = narrowest if scorer.coded else 12
     return Neighborhood(min(len(means), max(narrowest, -(-needed // 4) * 4)), _OUTWARD_LEANS[best])
 
 

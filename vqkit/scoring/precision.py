@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from vqkit.arrays import Array, read_only, row_blocks, spans
+from vqkit.arrays import NOTHING, Array, read_only, row_blocks, spans
 from vqkit.kernels.coding import code_rows
 from vqkit.run import Run
-from vqkit.scoring.scorer import NOTHING, Frame, Scorer
+from vqkit.scoring.scorer import Frame, Scorer
 from vqkit.scoring.tiles import Tiles
 from vqkit.vectors.base import Vectors
 

@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vqkit.arrays import Array, read_only, spans
+from vqkit.arrays import NOTHING, Array, read_only, spans
 from vqkit.kernels.coding import code_centers, code_rows, copy_centers
+from vqkit.kernels.lanes import LANES
 from vqkit.kernels.means import absorb_rows, tally_scan
 from vqkit.kernels.moves import move_to_best, move_to_rivals
 from vqkit.kernels.scan import distance_table, scan_tiles
 from vqkit.run import Run
 from vqkit.scoring.tiles import Candidates, Found, Tiles
 from vqkit.space import unit_rows
-
-NOTHING = np.empty(0, np.float32)
-"""Stands for the weights of unweighted rows, and the norms of float32 ones."""
 
 
 @dataclass(frozen=True)
@@ -186,7 +184,7 @@ class Scorer:
             listed = lists.lists, widths[part]
             scan_tiles(self.values, self.norms, *layout, *table, scaling, *listed, *found)
 
-        work = 16 * len(groups) * self.cost(lists.lists.shape[1])
+        work = LANES * len(groups) * self.cost(lists.lists.shape[1])
         self.run.map(scan, self.run.split(len(groups), work, 4 if work > 2e7 else 1))
         return found
 
@@ -201,7 +199,7 @@ class Scorer:
             distance_table(self.values, self.norms, ids[part], *table, listed, table_out[part])
 
         parts = len(self.run.split(len(ids), len(ids) * self.cost(len(listed))))
-        self.run.map(fill, spans(len(ids), 16 * max(1, -(-len(ids) // (16 * parts)))))
+        self.run.map(fill, spans(len(ids), LANES * max(1, -(-len(ids) // (LANES * parts)))))
         return table_out
 
     def absorb(

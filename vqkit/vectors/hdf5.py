@@ -9,12 +9,12 @@ import h5py
 import numpy as np
 
 from vqkit.arrays import Array, spans
-from vqkit.errors import InputError
+from vqkit.errors import SYNONYMS, InputError, reading
 from vqkit.vectors.base import FIRST_VALUES, Selection, Vectors
 from vqkit.vectors.mapped import MappedVectors
-from vqkit.vectors.request import Request, find_name, reading
+from vqkit.vectors.request import Request, find_name
 
-_DISTANCES = {"euclidean": "l2", "angular": "cosine", "dot": "inner-product", "ip": "inner-product"}
+CODEBOOK_FORMAT = "vqkit-codebook"
 
 
 @contextmanager
@@ -36,7 +36,7 @@ class Hdf5Vectors(Vectors):
     def __init__(self, path: Path, request: Request) -> None:
         self._path = path.absolute()
         with open_hdf5(path) as file:
-            if request.key is None and str(file.attrs.get("format")) == "vqkit-codebook":
+            if request.key is None and str(file.attrs.get("format")) == CODEBOOK_FORMAT:
                 raise InputError(
                     f"{path} is a codebook. For its centers, give the key coarse/centers."
                 )
@@ -50,7 +50,7 @@ class Hdf5Vectors(Vectors):
             named = file.attrs.get("distance")
             if named is not None:
                 named = (named.decode() if isinstance(named, bytes) else str(named)).lower()
-                self.distance = _DISTANCES.get(named, named)
+                self.distance = SYNONYMS.get(named, named)
             offset = dataset.id.get_offset()
             plain = offset is not None and dataset.id.get_type() == h5py.h5t.py_create(
                 dataset.dtype

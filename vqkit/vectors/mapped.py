@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.errors import InputError
+from vqkit.errors import InputError, reading
 from vqkit.vectors.base import Selection, Vectors
-from vqkit.vectors.request import reading
 
 _WINDOW_BYTES = 1 << 24
 

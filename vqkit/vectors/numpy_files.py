@@ -11,9 +11,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.errors import InputError
+from vqkit.errors import InputError, reading
 from vqkit.vectors.mapped import MappedVectors, Spool
-from vqkit.vectors.request import Request, find_name, reading
+from vqkit.vectors.request import Request, find_name
 
 NUMPY_FAULTS = (
     *(ValueError, TypeError, EOFError, SyntaxError, tokenize.TokenError, struct.error),

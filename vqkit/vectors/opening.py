@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.errors import InputError
+from vqkit.errors import InputError, reading
 from vqkit.vectors import bigann, texmex
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.frames import held_vectors
-from vqkit.vectors.request import Request, Role, find_name, reading
+from vqkit.vectors.request import Request, Role, find_name
 from vqkit.vectors.shards import Shards
 
 Data = Any

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.errors import InputError, optional_module
+from vqkit.errors import InputError, optional_module, reading
 from vqkit.vectors.base import FIRST_VALUES, Selection, Vectors
-from vqkit.vectors.request import Request, find_name, reading
+from vqkit.vectors.request import Request, find_name
 from vqkit.vectors.tables import arrow_values, choose_features, is_number_list, lists_as_rows
 
 _BATCH_VALUES = 1 << 18
@@ -63,11 +63,9 @@ class ParquetVectors(Vectors):
                     if arrow.types.is_floating(kind) or arrow.types.is_integer(kind)
                 ]
                 self._columns = choose_features(path, request, list(types), numeric)
-                dim, dtype, self.feature_names = (
-                    len(self._columns),
-                    np.float64,
-                    tuple(self._columns),
-                )
+                dim = len(self._columns)
+                dtype = np.float64
+                self.feature_names = tuple(self._columns)
         super().__init__(str(path), self._starts[-1], dim, dtype)
         self.grain = max(1, _BATCH_VALUES // self.dim)
 

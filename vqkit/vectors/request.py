@@ -1,8 +1,6 @@
 """Which of a file's tables the caller wants."""
 
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -46,17 +44,3 @@ def find_name(path: Path, kind: str, wanted: str, names: Iterable[str]) -> str:
     if wanted in names or len(alike) == 1:
         return wanted if wanted in names else alike[0]
     raise unknown(f"{kind} in {path}", wanted, names)
-
-
-@contextmanager
-def reading(path: Path, what: str, *faults: type[Exception]) -> Iterator[None]:
-    """Turn the faults that a format's library raises for a bad file into InputError."""
-    caught: tuple[type[Exception], ...] = (OSError, *faults)
-    try:
-        yield
-    except InputError:
-        raise
-    except caught as error:
-        if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError):
-            raise InputError(f"can't read {path}: {os.strerror(error.errno or 2)}") from error
-        raise InputError(f"{path} is truncated, damaged or not {what}: {error}") from error

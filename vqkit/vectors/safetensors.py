@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from vqkit.arrays import Array
+from vqkit.errors import reading
 from vqkit.vectors.base import Selection
 from vqkit.vectors.mapped import MappedVectors
-from vqkit.vectors.request import Request, find_name, reading
+from vqkit.vectors.request import Request, find_name
 
 _TYPES = {
     **{"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I8": "i1", "U8": "u1"},
@@ -24,10 +25,8 @@ _LONGEST_HEADER = 100_000_000  # the format's own limit
 
 def _read_table(path: Path) -> dict[str, dict[str, Any]]:
     """The tensors of a number type that we read, with `start` as their place in the file."""
-    size, faults = (
-        path.stat().st_size,
-        (ValueError, TypeError, KeyError, AttributeError, RecursionError),
-    )
+    size = path.stat().st_size
+    faults = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
     with reading(path, "a .safetensors file", *faults), path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         if length > min(size - 8, _LONGEST_HEADER):

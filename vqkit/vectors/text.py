@@ -134,10 +134,8 @@ class TextVectors(MappedVectors):
             start += len(block)
 
     def _parse_lists(self, texts: Any) -> Any:
-        arrow, compute = (
-            optional_module("pyarrow", "tables"),
-            optional_module("pyarrow.compute", "tables"),
-        )
+        arrow = optional_module("pyarrow", "tables")
+        compute = optional_module("pyarrow.compute", "tables")
         spaced = compute.utf8_trim(compute.replace_substring(texts, ",", " "), "[] \r\n")
         try:
             return compute.utf8_split_whitespace(spaced).cast(arrow.list_(arrow.float64()))
@@ -147,10 +145,8 @@ class TextVectors(MappedVectors):
             ) from error
 
     def column(self, name: str) -> Array:
-        arrow, compute = (
-            optional_module("pyarrow", "tables"),
-            optional_module("pyarrow.compute", "tables"),
-        )
+        arrow = optional_module("pyarrow", "tables")
+        compute = optional_module("pyarrow.compute", "tables")
         name = find_column(self._source, name, self._layout.names)
         texts = arrow.chunked_array(
             [batch.column(name) for batch in self._batches(name)], arrow.string()

@@ -33,7 +33,7 @@ class Layout:
     cells: dict[str, list[str]]
     """The first filled cells of each column."""
 
-    def named(self, *patterns: re.Pattern[str]) -> list[str]:
+    def _holding(self, *patterns: re.Pattern[str]) -> list[str]:
         """The columns in which at least half of the filled cells match a pattern."""
         match = re.compile("|".join(p.pattern for p in patterns), re.IGNORECASE).fullmatch
         return [
@@ -43,10 +43,10 @@ class Layout:
         ]
 
     def numeric(self) -> list[str]:
-        return self.named(_NUMBER, _NUMBER_LIKE)
+        return self._holding(_NUMBER, _NUMBER_LIKE)
 
     def lists(self) -> list[str]:
-        return self.named(_LIST)
+        return self._holding(_LIST)
 
 
 def _records(lines: list[str], delimiter: str) -> list[tuple[int, int, list[str]]]:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from vqkit.arrays import Array
-from vqkit.errors import InputError
+from vqkit.errors import InputError, reading
 from vqkit.vectors.base import Vectors
 from vqkit.vectors.numpy_files import NUMPY_FAULTS
-from vqkit.vectors.request import reading
 
 
 def is_values_file(given: Any) -> bool:

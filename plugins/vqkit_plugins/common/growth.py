@@ -108,11 +108,9 @@ def _converge(
     means, masses, sizes, labels, upper, lower = state
     k, dim = means.shape
     centers, before = np.empty((k, dim), np.float32), np.empty(dim, np.float32)
-    drifts, is_changed, moved = (
-        np.empty(k, np.float32),
-        np.empty(k, np.bool_),
-        np.empty(k, np.int32),
-    )
+    drifts = np.empty(k, np.float32)
+    is_changed = np.empty(k, np.bool_)
+    moved = np.empty(k, np.int32)
     doubtful = np.empty(len(ids) + 1, np.int32)
     found, winners = np.empty((2, LANES), np.float32), np.empty(LANES, np.int32)
     work = np.empty((dim, LANES), np.float32), np.empty((CHUNK, LANES), np.float32), found, winners

@@ -9,6 +9,7 @@ import numpy as np
 
 import vqkit
 from vqkit import Array, option
+from vqkit.kernels import LANES
 
 Value = TypeVar("Value")
 
@@ -50,7 +51,7 @@ class Pairs:
         """Run a task for each block of lines whose distances to so many columns fit in the
         cache."""
         return self._run.map(
-            task, vqkit.spans(lines, 16 * max(2, (1 << 13) // max(1, columns))), title
+            task, vqkit.spans(lines, LANES * max(2, (1 << 13) // max(1, columns))), title
         )
 
     def draw(self, errors: Array, count: int) -> Array:

@@ -15,11 +15,9 @@ def best_matching(gains: Array) -> float:
     line_prices, column_prices, owners = np.zeros(lines), np.zeros(columns), np.full(columns, -1)
     for new_line in range(lines):
         # Find the cheapest chain of reassignments that ends at a free column.
-        reach, came_from, seen = (
-            np.full(columns, np.inf),
-            np.full(columns, -1),
-            np.zeros(columns, bool),
-        )
+        reach = np.full(columns, np.inf)
+        came_from = np.full(columns, -1)
+        seen = np.zeros(columns, bool)
         line, column, spent = new_line, -1, 0.0
         while line >= 0:
             through = spent + costs[line] - line_prices[line] - column_prices

@@ -124,6 +124,8 @@ class Bisecting:
 
         if hasattr(seeder, "seed_pairs"):
             means = seeder.seed_pairs(scorer, members)
+            if means.shape != (2 * len(leaves), rows.dim):
+                raise vqkit.PluginError(f"seed_pairs gave means of the shape {means.shape}")
         else:
             means = scorer.means_at(np.concatenate(run.map(seed, leaves)))
         sample = _tiles_of([ids[:_ROWS_PER_SPLIT] for ids in members])
@@ -137,10 +139,8 @@ class Bisecting:
             )
         elif rows.weights is not None:
             priorities = np.bincount(labels, rows.weights[tiles.ids], len(means))
-        ids, ends = (
-            vqkit.Tiles.grouped(tiles.ids, labels, len(means)).ids,
-            np.cumsum(sizes).tolist(),
-        )
+        ids = vqkit.Tiles.grouped(tiles.ids, labels, len(means)).ids
+        ends = np.cumsum(sizes).tolist()
         parts = [ids[start:stop] for start, stop in pairwise([0, *ends])]
         halves = list(zip(parts, priorities.tolist(), strict=True))
         return {

@@ -19,6 +19,7 @@ import numpy as np
 import vqkit
 from vqkit import Array, Partition, option
 from vqkit.kernels import (
+    LANES,
     change_in_error,
     helper,
     kernel,
@@ -183,7 +184,7 @@ class _Visitor:
         size = int(np.clip(len(rows) // 10, 128, max(128, (1 << 21) // k)))
         self._batches = vqkit.spans(len(rows), size)
         self._tables = np.empty((2, min(size, len(rows)), k), np.float32)
-        self._task_rows = 16 * max(1, int(_TASK_COST / 16 / self._rough.cost(k)))
+        self._task_rows = LANES * max(1, int(_TASK_COST / LANES / self._rough.cost(k)))
 
     def _prepare(self, ids: Array, number: int) -> tuple[_Screen, list[Callable[[], object]]]:
         """A screen of these rows against the means as they are now, and the tasks that fill it."""

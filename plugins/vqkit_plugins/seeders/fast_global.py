@@ -92,10 +92,8 @@ def _update_gains(
     group. A tile whose new bounds are all below `floor` just keeps those.
     """
     values, weights, starts = layout.values, layout.weights, layout.starts
-    panel, distances = (
-        np.empty((values.shape[1], LANES), np.float32),
-        np.empty((CHUNK, LANES), np.float32),
-    )
+    panel = np.empty((values.shape[1], LANES), np.float32)
+    distances = np.empty((CHUNK, LANES), np.float32)
     near, served = np.empty(len(reaches) + 1, np.int32), np.empty(len(values), np.int32)
     sums, zero = np.empty((1, LANES), np.float32), splat(0.0)
     for start in range(0, len(tried), LANES):

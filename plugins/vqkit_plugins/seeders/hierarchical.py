@@ -68,9 +68,7 @@ def _means_in_groups(
     by_group = vqkit.Tiles.grouped(ids, groups, len(shares))
     groups = by_group.row_groups()
     rank = np.arange(len(ids)) - np.searchsorted(groups, np.arange(len(shares)))[groups]
-    means, sampled = (
-        scorer.points(by_group.ids[rank < shares[groups]]),
-        rank < rows_each * shares[groups],
-    )
+    means = scorer.points(by_group.ids[rank < shares[groups]])
+    sampled = rank < rows_each * shares[groups]
     sample = vqkit.Tiles.grouped(by_group.ids[sampled], groups[sampled], len(shares))
     return lloyd_in_groups(scorer, sample, means, shares, passes)[0].means

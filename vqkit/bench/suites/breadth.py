@@ -16,7 +16,7 @@ from vqkit.bench.datasets import Dataset, load_dataset, synthetic
 from vqkit.bench.formats import FORMATS
 from vqkit.bench.kernel_rate import kernel_rate
 from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
-from vqkit.bench.peers import Attempt, climb, faiss_kmeans, ladders
+from vqkit.bench.peers import Attempt, climb, e_means, faiss_kmeans, ladders
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
 from vqkit.faiss_runtime import load_faiss
@@ -211,13 +211,10 @@ def _operations(settings: Settings, folder: Path) -> Iterator[Row]:
     rows = np.rint(synthetic(*((2000, 16) if settings.quick else (100_000, 96))).base * 8).clip(
         -127, 127
     )
-    k, e_means = (
-        16 if settings.quick else 256,
-        ladders(0, 0, 0, False).get("e-means", [("", faiss_kmeans)] * 3)[2][1],
-    )
+    k = 16 if settings.quick else 256
 
     def convert_and_train(typed: Array) -> Array:
-        return e_means(typed.astype(np.float32), k)
+        return e_means(typed.astype(np.float32), k, epochs=2)
 
     for kind in ("int8", "float16", "float64"):
         typed = rows.astype(kind)
@@ -234,7 +231,7 @@ def _operations(settings: Settings, folder: Path) -> Iterator[Row]:
             f"{len(rows):,} × {rows.shape[1]}, {distance}",
             partial(vqkit.train, rows, k, distance=distance),
             "e-means, 2 epochs",
-            lambda: e_means(unit_rows(rows), k),
+            lambda: e_means(unit_rows(rows), k, epochs=2),
         )
     result, truth = vqkit.cluster(rows, k), np.random.default_rng(0).integers(100, size=len(rows))
     metrics = importlib.import_module("sklearn.metrics")

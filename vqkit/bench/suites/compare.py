@@ -29,11 +29,9 @@ def run(settings: Settings, report: Report) -> None:
     if settings.data:
         vectors = open_vectors(locate(settings.data[0]), settings.key)
         with Run() as loading:
-            rows, name, distance = (
-                vectors.load(loading),
-                vectors.files()[0].name,
-                distance or vectors.distance,
-            )
+            rows = vectors.load(loading)
+            name = vectors.files()[0].name
+            distance = distance or vectors.distance
     else:
         rows = synthetic(2000 if settings.quick else 10_000, 32).base
     k = settings.k or min(50, max(2, len(rows) // 50))

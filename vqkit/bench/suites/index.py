@@ -54,9 +54,8 @@ def _quantizers(data: Dataset, parts: int, settings: Settings, report: Report) -
 
     def train_faiss(factory: str) -> Any:
         index = faiss.index_factory(data.base.shape[1], factory)
-        index.train(
-            data.base[: 100_000 if "RQ" in factory else None]
-        )  # faiss would use all rows for RQ
+        # faiss would use all rows for RQ.
+        index.train(data.base[: 100_000 if "RQ" in factory else None])
         return index
 
     for factory in (f"PQ{parts}", f"OPQ{parts},PQ{parts}", "RQ2x8" if settings.quick else "RQ8x8"):
@@ -80,10 +79,8 @@ def _quantizers(data: Dataset, parts: int, settings: Settings, report: Report) -
             }
         )
         if factory.startswith("PQ"):
-            ours, theirs = (
-                timed(partial(book.encode, data.base, threads=settings.threads), 3)[0],
-                timed(partial(index.sa_encode, data.base), 3)[0],
-            )
+            ours = timed(partial(book.encode, data.base, threads=settings.threads), 3)[0]
+            theirs = timed(partial(index.sa_encode, data.base), 3)[0]
             table.append(
                 {
                     "work": f"encode {factory}",

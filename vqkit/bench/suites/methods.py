@@ -19,7 +19,7 @@ from vqkit.errors import optional_module
 
 
 def large_rows(settings: Settings) -> tuple[str, Array]:
-    """The last of --data that isn't a folder of small sets: by default photo-sift."""
+    """The set that a second --data names, or else photo-sift. The first is for small sets."""
     if settings.quick:
         return "synthetic", synthetic(6000, 32).base
     data = load_dataset(settings.data[-1] if len(settings.data) > 1 else "photo-sift")
@@ -49,10 +49,8 @@ def run(settings: Settings, report: Report) -> None:
             return
         report.working(f"{name} on {data}")
         cluster(rows[:1500], 2, *plugins)  # a warm-up
-        (ours, result), (theirs, found) = (
-            timed(partial(cluster, rows, k, *plugins), 3),
-            timed(labels, 3),
-        )
+        ours, result = timed(partial(cluster, rows, k, *plugins), 3)
+        theirs, found = timed(labels, 3)
         times = {
             "seconds": brief(ours),
             "peer": peer,

@@ -100,10 +100,8 @@ def _small_set(path: Path, settings: Settings, report: Report) -> Row:
             100 * (error - 1),
             np.median([s for s, _ in fits]) / np.median([s for s, _ in runs]),
         )
-    worst, slowest = (
-        max(figures, key=lambda k: figures[k][0]),
-        min(figures, key=lambda k: figures[k][1]),
-    )
+    worst = max(figures, key=lambda k: figures[k][0])
+    slowest = min(figures, key=lambda k: figures[k][1])
     return {
         "data": path.stem,
         "mean % above": round(float(np.mean([excess for excess, _ in figures.values()])), 2),

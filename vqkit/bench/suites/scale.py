@@ -52,11 +52,9 @@ def run(settings: Settings, report: Report) -> None:
         (20_000, 16, [16, 32]) if settings.quick else (10_000_000, 512, [1024, 2048, 4096, 8192])
     )
     path = locate(settings.data[0]) if settings.data else _stand_in(count, dim, report)
-    vectors, ks, memory = (
-        vqkit.open_vectors(path, settings.key),
-        [settings.k] if settings.k else ks,
-        settings.memory or "4GB",
-    )
+    vectors = vqkit.open_vectors(path, settings.key)
+    ks = [settings.k] if settings.k else ks
+    memory = settings.memory or "4GB"
     name = (
         f"{Path(path).name if settings.data else 'synthetic float16'},"
         f" {len(vectors):,} × {vectors.dim}"

@@ -23,8 +23,9 @@ _FEWEST_STREAMED_ROWS = 12  # for each center; with fewer, a pass has just one b
 @dataclass(frozen=True)
 class Plan:
     around: vqkit.Neighborhood
-    streamed: int
     extra: int
+    """Streamed passes to add if the error still falls fast."""
+    streamed: int
     settled: int
     searched: int
     """Passes of each stage. Settling stops sooner if it converges."""
@@ -91,15 +92,15 @@ def make_plan(
     # Below 1, because a removed center's neighbors move in and win back part of the cost.
     price = 3.0 if established else 0.7
     return Plan(
-        around,
-        streamed,
-        2 * (passes is None),
-        settled,
-        searched,
-        memory,
-        unevenness,
-        price,
-        spread_charge,
+        around=around,
+        extra=2 if passes is None else 0,
+        streamed=streamed,
+        settled=settled,
+        searched=searched,
+        memory=memory,
+        unevenness=unevenness,
+        relocation_price=price,
+        spread_charge=spread_charge,
     )
 
 

@@ -20,12 +20,10 @@ class _Proposals:
 
     def __init__(self, settler: Settler, state: State, rng: np.random.Generator) -> None:
         scorer, (tiles, found), k = settler.scorer, settler.scan(state), len(state.sizes)
-        self._scorer, self._means, self._ids, self._rng = (
-            scorer,
-            state.clusters.means,
-            tiles.ids,
-            rng,
-        )
+        self._scorer = scorer
+        self._means = state.clusters.means
+        self._ids = tiles.ids
+        self._rng = rng
         self._costs = scorer.tally(tiles, found, k).removal_costs
         self._splits = try_splits(scorer, self._means, np.arange(k), tiles.ids, found, rng)
         self._distances = found.distances()

@@ -47,10 +47,8 @@ def stream(
             ):
                 break
             keeps = kept[min(number, plan.streamed - 1)]
-            candidates, table = (
-                vqkit.neighbor_lists(scorer, means, plan.around),
-                scorer.table(means),
-            )
+            candidates = vqkit.neighbor_lists(scorer, means, plan.around)
+            table = scorer.table(means)
             # Regrouping the last pass's order visits each row about one pass after its last visit.
             tiles = vqkit.Tiles.grouped(ids, labels, k, batches, run.rng.random(k))
             found = vqkit.Found.empty(n)

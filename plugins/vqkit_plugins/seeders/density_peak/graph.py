@@ -75,9 +75,8 @@ class DecisionGraph:
         def add(part: slice) -> None:
             distances = pairs.between(pairs.ids[part])
             _add_densities(distances, pairs.weights, self._limit, gaussian, sums[part])
-            for i in (
-                np.flatnonzero(sums[part, 0] < 1e-20) if gaussian else ()
-            ):  # too far out for float32
+            # Some rows lie too far out for float32.
+            for i in np.flatnonzero(sums[part, 0] < 1e-20) if gaussian else ():
                 nearness = np.exp(distances[i].astype(np.float64) / -self._limit) * (
                     distances[i] > 0
                 )

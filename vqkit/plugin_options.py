@@ -89,10 +89,8 @@ def _from_text(what: str, text: str, hint: Any, resolve: Resolve) -> Any:
 
 def check_ranges(name: str, plugin: Any) -> None:
     for field in fields_of(plugin):
-        value, (least, most) = (
-            getattr(plugin, field.name),
-            field.metadata.get("range", (-math.inf, math.inf)),
-        )
+        value = getattr(plugin, field.name)
+        least, most = field.metadata.get("range", (-math.inf, math.inf))
         if str(field.type).startswith(("int", "<class 'int'")) and isinstance(value, float):
             raise InputError(
                 f"the option {field.name} of {name} must be a whole number, not {value}"

@@ -22,10 +22,8 @@ class ProductCoder:
 
     def labels(self, rows: Array) -> Array:
         """The nearest center to each sub-vector of some float32 rows, as uint8."""
-        labels, ids = (
-            np.empty((len(rows), len(self._tables)), np.uint8),
-            np.arange(len(rows), dtype=np.int32),
-        )
+        labels = np.empty((len(rows), len(self._tables)), np.uint8)
+        ids = np.arange(len(rows), dtype=np.int32)
         code_products(read_only(rows), ids, self._origin, self._slopes, self._offsets, labels)
         return labels
 
