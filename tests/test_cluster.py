@@ -324,3 +324,17 @@ def test_a_bad_value_is_named_wherever_it_lies(value, count, distance):
 def test_bad_input_names_its_cause(options, message):
     with pytest.raises(vqkit.InputError, match=message):
         vqkit.cluster(**{"data": blobs(100), "k": 3, **options})
+
+
+@pytest.mark.parametrize(("seed", "sample"), [(1, "all"), (2, "all"), (4, 40_000)])
+def test_no_row_is_left_in_the_wrong_clump(seed, sample):
+    rng, shares = np.random.default_rng(0), 1 / np.arange(1, 501) ** 1.1
+    clumps = rng.normal(size=(500, 32))[rng.choice(500, 150_000, p=shares / shares.sum())]
+    rows = (clumps + 0.05 * rng.normal(size=clumps.shape)).astype(np.float32)
+    result = vqkit.cluster(rows, 512, seed=seed, sample=sample)
+    own, least = (
+        np.square(rows - result.centers[labels]).sum(axis=1)
+        for labels in (result.labels, result.codebook.assign(rows))
+    )
+    assert (own <= 2 * least + 0.1).all()
+    assert result.distortion < 1.005 * least.mean()

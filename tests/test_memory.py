@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import vqkit
-from helpers import blobs
+from helpers import blobs, cli
 from vqkit import memory
 
 
@@ -57,8 +57,9 @@ def test_without_a_limit_the_available_memory_decides(huge, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["h5", "parquet", "txt"])
-def test_string_ids_that_dont_fit_are_refused_unread(tmp_path, monkeypatch, kind):
-    rows, names = blobs(20_000, 2), [f"{row:0400}x" for row in range(20_000)]
+def test_string_ids_that_dont_fit_are_refused_before_all_are_read(tmp_path, monkeypatch, kind):
+    rows = blobs(60_000, 2)
+    names = [f"{row:0{300 * (row > 17_000)}}x" for row in range(60_000)]  # the first are short
     data, ids = tmp_path / f"rows.{kind}", "name"
     if kind == "h5":
         with h5py.File(data, "w") as file:
@@ -69,15 +70,21 @@ def test_string_ids_that_dont_fit_are_refused_unread(tmp_path, monkeypatch, kind
     else:
         data.write_text("\n".join(names))
         data, ids = rows, data
-    assert len(vqkit.build(data, "Flat", memory="470MB")) == 20_000
-    monkeypatch.setattr("vqkit.index.building.row_values", pytest.fail)
-    with pytest.raises(vqkit.InputError, match="limit is 470MB"):
+    assert len(vqkit.build(data, "Flat", memory="470MB")) == 60_000
+    for whole in ("join_values", "read_values"):
+        monkeypatch.setattr(f"vqkit.vectors.values.{whole}", pytest.fail)
+    with pytest.raises(vqkit.InputError, match=r"reading 60,000 ids.*limit is 470MB"):
         vqkit.build(data, "Flat", ids=ids, memory="470MB")
+
+
+def test_class_labels_count_against_the_limit(huge):
+    result = cli("cluster", huge, "-k", 4, "--label-column", "c.npy", "--memory", "1GB", status=2)
+    assert "reading 40,000,000 labels" in result.stderr
 
 
 def test_weights_count_against_the_limit(huge):
     weights = np.broadcast_to(np.float32(1), 40_000_000)
-    with pytest.raises(vqkit.InputError, match="weighing 40,000,000 rows"):
+    with pytest.raises(vqkit.InputError, match="reading 40,000,000 weights"):
         vqkit.train(huge, 16, weights=weights, memory="1GB")
 
 

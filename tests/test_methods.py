@@ -240,6 +240,8 @@ def test_screening_changes_no_move(refiner, count, dim, spherical):
         ("random", "fast-move", 1440),
         ("random", "bisecting:inner=best-move", 1820),
         ("random", "bisecting:split=error,inner=(lloyd:passes=50)", 1695),
+        ("hierarchical", "bisecting", 1820),
+        ("hierarchical", "bisecting:split=error", 1695),
         ("hierarchical", "bisecting:then=best-move", 1433),
     ],
 )

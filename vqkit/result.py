@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from vqkit.arrays import Array
 from vqkit.codebook.book import Codebook
 from vqkit.errors import InputError
 from vqkit.guard import checked_score
 from vqkit.registry import installed
-from vqkit.vectors.values import as_values
+from vqkit.vectors.values import as_values, class_numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,9 +39,7 @@ class Clustering:
                     f"there are {len(self.labels):,} rows, but the truth has"
                     f" the shape {values.shape}"
                 )
-            classes = np.unique(
-                values.astype(str) if values.dtype == object else values, return_inverse=True
-            )[1]
+            classes = class_numbers(values)
         return checked_score(score, score.score(self, classes))
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from vqkit.arrays import Array
 from vqkit.errors import InputError
 from vqkit.run import Run
 from vqkit.vectors.base import Vectors
-from vqkit.vectors.values import reading_bytes, row_values
+from vqkit.vectors.values import row_values
 
 
 def normalized_weights(weights: Array) -> Array:
@@ -24,11 +24,8 @@ def normalized_weights(weights: Array) -> Array:
 def checked_weights(given: Any, vectors: Vectors, run: Run) -> Array | None:
     if given is None:
         return None
-    # They are held as float32, and drawing a sample by them takes several times that.
-    count, work = len(vectors), f"weighing {len(vectors):,} rows"
-    run.memory.require(max(reading_bytes(vectors, given), 32 * count), work)
-    run.memory.reserve(4 * count, work)
-    weights = row_values(vectors, given, "weights")
+    weights = row_values(vectors, given, "weights", run.memory)
+    run.memory.reserve(4 * len(weights), f"keeping {len(weights):,} weights")
     if weights.dtype.kind not in "fiub":
         try:
             weights = weights.astype(np.float64)

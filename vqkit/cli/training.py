@@ -85,13 +85,18 @@ def cluster(
 ) -> None:
     """Label every row of DATA, and score the clusters."""
     from vqkit import plots
+    from vqkit.memory import Memory
     from vqkit.registry import installed
-    from vqkit.vectors.values import row_values
+    from vqkit.vectors.values import class_numbers, row_values
 
     seconds = stopwatch()
     plots.check_plot(plot)
     vectors = open_data(data, options, [output, plot], label_column)
-    truth = None if label_column is None else row_values(vectors, label_column, "labels")
+    truth = None
+    if label_column is not None:
+        truth = class_numbers(
+            row_values(vectors, label_column, "labels", Memory(options["memory"]))
+        )
     result, registry = vqkit.cluster(vectors, k, out=output, **options), installed()
     facts = {
         "k": len(result.centers),

@@ -29,7 +29,7 @@ from vqkit.memory import format_size, parse_size
 from vqkit.output import PathLike
 from vqkit.training import train_layout
 from vqkit.vectors.opening import Data, open_vectors
-from vqkit.vectors.values import reading_bytes, row_values, side_columns, text_bytes
+from vqkit.vectors.values import row_values, side_columns, text_bytes
 from vqkit.workers import BLOCK_BYTES
 
 _QUERIES_FOR_A_TARGET, _QUERIES_BY_DEFAULT = 2000, 200
@@ -78,16 +78,18 @@ def build(
         _check_layout(job, layout, settings, bool(on_disk))
         lists_file = new_lists_file(on_disk, size) if on_disk else None
         require_memory = partial(_require_memory, job, layout, settings, 0 if on_disk else size)
-        require_memory(0 if ids is None else reading_bytes(vectors, ids))
+        require_memory(0)
         if asked.progress:
             print(
                 f"Building {layout} of {count:,} rows, {job.distance}: about {format_size(size)}",
                 file=sys.stderr,
                 flush=True,
             )
-        given = None if ids is None else checked_ids(row_values(vectors, ids, "ids"))
+        given = (
+            None if ids is None else checked_ids(row_values(vectors, ids, "ids", job.run.memory))
+        )
         names = given if given is not None and given.dtype == object else None
-        if names is not None:  # later ones may be longer than the first
+        if names is not None:
             require_memory(text_bytes(count, sum(map(len, names))))
         numbered = np.arange(count) if given is None or names is not None else given
         job.load_if_small()

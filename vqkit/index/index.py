@@ -24,7 +24,6 @@ from vqkit.vectors.values import (
     as_values,
     is_values_file,
     read_values,
-    reading_bytes,
     row_values,
     side_columns,
 )
@@ -173,9 +172,9 @@ class Index:
         numbers = np.arange(first, first + len(vectors))
         if ids is None and self._names is not None:
             raise InputError("this index has string ids, so new rows need theirs")
-        if ids is not None:
-            Memory(memory).require(reading_bytes(vectors, ids), f"reading {len(vectors):,} ids")
-        given = numbers if ids is None else checked_ids(row_values(vectors, ids, "ids"))
+        given = (
+            numbers if ids is None else checked_ids(row_values(vectors, ids, "ids", Memory(memory)))
+        )
         if ids is not None and (taken := self._numbers(given) >= 0).any():
             raise InputError(f"the id {given[taken].tolist()[0]!r} is already in the index")
         with Run(0, threads, memory, progress) as run:

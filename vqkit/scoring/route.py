@@ -13,7 +13,7 @@ from vqkit.scoring.neighbors import closest_centers, group_centers
 from vqkit.scoring.scorer import CenterTable, Scorer
 from vqkit.scoring.tiles import Candidates, Found, Tiles
 
-REACH_STEP = 8
+REACH_STEP, EXACT_RATIO = 8, 4.0
 _FLAT_UP_TO = 192  # with so few centers, scoring all is as quick as two hops
 
 
@@ -43,6 +43,7 @@ class Reach(NamedTuple):
     """A hop to the centers around a row's own, which looks farther the farther out the row lies.
 
     At a ratio of 4, the triangle inequality makes it exact. Measured ratios are far lower.
+    A row that outreaches its list tries all centers.
     """
 
     means: Array
@@ -54,14 +55,17 @@ class Reach(NamedTuple):
     ratio: float
     """Of the squared gap that a row looks across to its squared distance from its center."""
     beyond: float
-    """A row that is farther out than this, or that outreaches its list, tries all centers."""
+    """A row that is farther out than this may be lost, so it takes the exact ratio."""
 
     def steps(self, rows: Located) -> tuple[Array, Array]:
         """The steps of its list that each row needs, and whether the list is too short for it."""
         steps = np.empty(len(rows.labels), np.uint16)
         with np.errstate(over="ignore", invalid="ignore"):
-            count_within(self.gaps, rows.labels, rows.distances * np.float32(self.ratio), steps)
-        return steps, (steps == self.gaps.shape[1]) | ~(rows.distances <= self.beyond)
+            ratios = np.where(
+                rows.distances > self.beyond, np.float32(EXACT_RATIO), np.float32(self.ratio)
+            )
+            count_within(self.gaps, rows.labels, rows.distances * ratios, steps)
+        return steps, (steps == self.gaps.shape[1]) | (steps == 0)
 
     def take(self, scorer: Scorer, rows: Located) -> None:
         steps, strays = self.steps(rows)

@@ -8,6 +8,7 @@ import numpy as np
 from vqkit.arrays import Array
 from vqkit.scoring.neighbors import Neighborhood, fit_neighborhood, list_gaps, neighbor_lists
 from vqkit.scoring.route import (
+    EXACT_RATIO,
     REACH_STEP,
     Hop,
     Located,
@@ -20,10 +21,15 @@ from vqkit.scoring.route import (
 from vqkit.scoring.scorer import Scorer
 from vqkit.scoring.tiles import Candidates
 
-_EXACT_RATIO = 4.0
+_FAR_OUT = 3  # times the typical squared distance to the true center
 _WORTH_NARROWING = 0.8  # of the cost of scanning all centers
 _MARGIN_COST = 1.05  # a longer reach than needed is taken if it costs no more than this
 _MOST_LISTED = 1 << 24
+
+
+def _typical(distances: Array) -> float:
+    """Their mean, without the outermost few, which may have no center near them at all."""
+    return float(np.sort(distances)[: 1 + len(distances) * 95 // 100].mean())
 
 
 class RouteFitter:
@@ -43,6 +49,8 @@ class RouteFitter:
     ) -> None:
         self._scorer, self._means = scorer, means
         self._truth, self._misses, self._spared = truth, misses, spared
+        offsets = scorer.points(np.arange(len(scorer))) - means[truth]
+        self._beyond = _FAR_OUT * _typical(np.vecdot(offsets, offsets))
         # Tiles of one cluster's rows are seldom full, and look as far as their neediest row.
         self._waste = 1.2 + 24 * len(means) / block_rows
 
@@ -72,9 +80,9 @@ class RouteFitter:
                 hop.take(scorer, rows)
                 cost += (1 + self._waste) / 2 * scorer.cost(near_width)
             ratio = self._needed_ratio(rows, gaps)
-            reach = Reach(means, table, around, gaps, ratio, float(rows.distances.max()))
+            reach = Reach(means, table, around, gaps, ratio, self._beyond)
             if (total := cost + self._cost(reach, rows)) < least:
-                longer = (reach._replace(ratio=max(r, ratio)) for r in (_EXACT_RATIO, 2.0, 1.0))
+                longer = (reach._replace(ratio=max(r, ratio)) for r in (EXACT_RATIO, 2.0, 1.0))
                 cheap = (r for r in longer if cost + self._cost(r, rows) <= _MARGIN_COST * total)
                 least, best = total, ([*rough, *hops], next(cheap, reach))
         return best
@@ -91,13 +99,12 @@ class RouteFitter:
 
     def _needed_ratio(self, rows: Located, gaps: Array) -> float:
         wrong = self._misses(rows.labels)
+        wrong = wrong[rows.distances[wrong] <= self._beyond]
         to_truth = self._means[self._truth[wrong]] - self._means[rows.labels[wrong]]
         # A row that reaches the end of its list tries all centers, so that is far enough.
         spanned = np.minimum(np.vecdot(to_truth, to_truth), gaps[rows.labels[wrong], -1])
         ratios = spanned / (rows.distances[wrong].astype(np.float64) + 1e-30)
-        return 1.001 * min(
-            _EXACT_RATIO, float(np.sort(ratios)[::-1][self._spared :].max(initial=0))
-        )
+        return 1.001 * min(EXACT_RATIO, float(np.sort(ratios)[::-1][self._spared :].max(initial=0)))
 
     def _cost(self, reach: Reach, rows: Located) -> float:
         """For an average row."""

@@ -1,6 +1,7 @@
 """The one type behind which every array, file and folder of rows is read."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ Selection = slice | Array
 """Which rows to read: a slice with a start, a stop and no step, or row numbers."""
 
 MAX_DIM = 1 << 20
-FIRST_VALUES = 256
+COLUMN_PART = 1 << 14  # values
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -40,6 +41,16 @@ def _as_float32(block: Array) -> Array:
         return floats
     with np.errstate(over="ignore", invalid="ignore"):
         return np.require(block, np.float32, ["C", "A", "E"])
+
+
+def join_values(parts: list[Array]) -> Array:
+    """The parts of a column as one array. If some are text, numbers become text too."""
+    kinds = {part.dtype.kind for part in parts}
+    if kinds & set("iuf") and kinds - set("iuf"):
+        parts = [p.astype(str).astype(object) if p.dtype.kind in "iuf" else p for p in parts]
+    if kinds == {"i", "u"}:  # NumPy would make floats
+        parts = [part.astype(object) for part in parts]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0)])
 
 
 class Vectors(ABC):
@@ -75,11 +86,11 @@ class Vectors(ABC):
 
     def column(self, name: str) -> Array:
         """A column beside the vectors, such as ids or class labels."""
-        raise InputError(f"{self.name} has no named columns, so it has no column {name!r}")
+        return join_values(list(self.column_parts(name)))
 
-    def first_values(self, name: str) -> Array:
-        """The start of a column as it is read, to tell how much memory all of it will take."""
-        return np.empty(0)
+    def column_parts(self, name: str) -> Iterable[Array]:
+        """That column, a stretch of rows at a time."""
+        raise InputError(f"{self.name} has no named columns, so it has no column {name!r}")
 
     def files(self) -> list[Path]:
         """The files that these rows are read from."""

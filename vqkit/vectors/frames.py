@@ -1,5 +1,6 @@
 """Data that the caller holds: arrays, lists of rows and data frames."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from vqkit.arrays import Array
 from vqkit.errors import InputError
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.request import Request
-from vqkit.vectors.tables import choose_features, find_column
+from vqkit.vectors.tables import choose_features, find_column, row_numbers
 
 _FRAME = Path("the data frame")
 
@@ -47,12 +48,16 @@ class FrameVectors(ArrayVectors):
             numeric = [
                 name for name, values in self._columns.items() if values.dtype.kind in "fiub"
             ]
-            names = choose_features(_FRAME, request, list(self._columns), numeric)
+            whole = {
+                n: self._columns[n][:200] for n in numeric if self._columns[n].dtype.kind != "f"
+            }
+            numbering = row_numbers(whole, numeric)
+            names = choose_features(_FRAME, request, list(self._columns), numeric, (), numbering)
             array = np.array([self._columns[name] for name in names]).T
         super().__init__(array, str(_FRAME))
 
-    def column(self, name: str) -> Array:
-        return self._columns[find_column(_FRAME, name, list(self._columns))]
+    def column_parts(self, name: str) -> Iterator[Array]:
+        yield self._columns[find_column(_FRAME, name, list(self._columns))]
 
 
 def held_vectors(data: Any, request: Request) -> Vectors:

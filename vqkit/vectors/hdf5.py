@@ -10,7 +10,7 @@ import numpy as np
 
 from vqkit.arrays import Array, spans
 from vqkit.errors import SYNONYMS, InputError, reading
-from vqkit.vectors.base import FIRST_VALUES, Selection, Vectors
+from vqkit.vectors.base import COLUMN_PART, Selection, Vectors
 from vqkit.vectors.mapped import MappedVectors
 from vqkit.vectors.request import Request, find_name
 
@@ -76,19 +76,12 @@ class Hdf5Vectors(Vectors):
                     out[first:last] = dataset[ids[0] : ids[-1] + 1][ids - ids[0]]
             return out
 
-    def column(self, name: str) -> Array:
-        return self._values(name, ())
-
-    def first_values(self, name: str) -> Array:
-        return self._values(name, slice(FIRST_VALUES))
-
-    def _values(self, name: str, part: Any) -> Array:
+    def column_parts(self, name: str) -> Iterator[Array]:
         with open_hdf5(self._path) as file:
             dataset = file[find_name(self._path, "dataset", name, self.dataset_names)]
-            is_text = h5py.check_string_dtype(dataset.dtype)
-            return np.asarray(
-                (dataset.asstr() if is_text else dataset)[part if dataset.ndim else ()]
-            )
+            values = dataset.asstr() if h5py.check_string_dtype(dataset.dtype) else dataset
+            for part in spans(len(dataset), COLUMN_PART) if dataset.ndim else [()]:
+                yield np.asarray(values[part])
 
     def files(self) -> list[Path]:
         return [self._path]

@@ -5,6 +5,7 @@ import tokenize
 import warnings
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -91,9 +92,9 @@ class NpzVectors(MappedVectors):
     def files(self) -> list[Path]:
         return [self._archive]
 
-    def column(self, name: str) -> Array:
+    def column_parts(self, name: str) -> Iterator[Array]:
         with reading(self._archive, "a .npz file", *NUMPY_FAULTS), np.load(self._archive) as arrays:
-            return np.asarray(arrays[find_name(self._archive, "array", name, arrays.files)])
+            yield np.asarray(arrays[find_name(self._archive, "array", name, arrays.files)])
 
 
 def _data_offset(path: Path, member: zipfile.ZipInfo) -> int:

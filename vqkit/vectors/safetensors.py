@@ -5,6 +5,7 @@ The format's library can't give bfloat16 to NumPy, and keeps the whole file mapp
 
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +71,8 @@ class SafetensorsVectors(MappedVectors):
             else values
         )
 
-    def column(self, name: str) -> Array:
+    def column_parts(self, name: str) -> Iterator[Array]:
         tensors = {n: t for n, t in _read_table(self._path).items() if t["dtype"] != "BF16"}
         tensor = tensors[find_name(self._path, "tensor", name, tensors)]
         count = math.prod(tensor["shape"])
-        return np.fromfile(self._path, _TYPES[tensor["dtype"]], count, offset=tensor["start"])
+        yield np.fromfile(self._path, _TYPES[tensor["dtype"]], count, offset=tensor["start"])

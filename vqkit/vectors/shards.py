@@ -55,16 +55,9 @@ class Shards(Vectors):
         number = self._part_of(row)
         return self._parts[number].locate(row - int(self._starts[number]))
 
-    def column(self, name: str) -> Array:
-        columns = [part.column(name) for part in self._parts]
-        if len({column.dtype.kind in "iuf" for column in columns}) > 1:
-            columns = [column.astype(str) for column in columns]
-        if {column.dtype.kind for column in columns} == {"i", "u"}:  # NumPy would make floats
-            columns = [column.astype(object) for column in columns]
-        return np.concatenate(columns)
-
-    def first_values(self, name: str) -> Array:
-        return self._parts[0].first_values(name)
+    def column_parts(self, name: str) -> Iterator[Array]:
+        for part in self._parts:
+            yield from part.column_parts(name)
 
     def files(self) -> list[Path]:
         return self._files

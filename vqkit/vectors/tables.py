@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from vqkit.errors import ColumnWarning, InputError, optional_module
 from vqkit.vectors.request import Request, find_name
 
 SIDE_NAME = re.compile(
-    r"(?i:|#|no\.?|nr\.?|row|rowid|key|uid|uuid|idx|unnamed: ?\d+|__index_level_\d+__"
+    r"(?i:|#|no\.?|nr\.?|row|rowid|key|pk|uid|uuid|idx|unnamed: ?\d+|__index_level_\d+__"
+    r"|(doc|user|item|product|customer|client|record|sample|image|movie|patient|order|chunk)ids?"
     r"|(.*[ _.-])?(ids?|index|labels?|class|target|category|cluster|species))|.*[a-z](Id|ID|Label)"
 )
 _RANGE = re.compile(r"\s*(\d+)\s*-\s*(\d+)\s*")
@@ -32,8 +33,9 @@ def choose_features(
     names: list[str],
     numeric: list[str],
     blank: Collection[str] = (),
+    known_ids: Collection[str] = (),
 ) -> list[str]:
-    """The key's columns, or else the numeric ones that aren't named like ids or labels."""
+    """The key's columns, or else the numeric ones that aren't ids, or named like ids or labels."""
     if request.key is not None:
         chosen = []
         for part in [request.key] if request.key in names else request.key.split(","):
@@ -47,7 +49,9 @@ def choose_features(
             raise InputError(f"the column {text[0]!r} of {source} doesn't hold numbers")
         return chosen
     asked = {find_column(source, name, names) for name in request.side_columns}
-    chosen = [n for n in numeric if n not in asked and not SIDE_NAME.fullmatch(n.strip())]
+    chosen = [
+        n for n in numeric if n not in {*asked, *known_ids} and not SIDE_NAME.fullmatch(n.strip())
+    ]
     if not chosen:
         raise InputError(f"{source} has no columns of features. It has: {', '.join(names)}.")
     expected = {*chosen, *asked, *blank}
@@ -61,6 +65,21 @@ def choose_features(
     return chosen
 
 
+def counts_up(values: Any) -> bool:
+    return len(values) > 4 and bool((np.diff(values) == 1).all())
+
+
+def row_numbers(whole: Mapping[str, Any], numeric: list[str]) -> list[str]:
+    """The columns that count up beside columns of decimals. `whole` has the first values of those
+    with whole numbers."""
+    return [name for name in whole if counts_up(whole[name]) and len(whole) < len(numeric)]
+
+
+def counted_from(start: int, locate: Callable[[int], str]) -> Callable[[int], str]:
+    """`locate` for the rows of a batch that starts here."""
+    return lambda row: locate(start + row)
+
+
 def is_number_list(kind: Any) -> bool:
     types = optional_module("pyarrow", "tables").types
     listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
@@ -71,6 +90,7 @@ def is_number_list(kind: Any) -> bool:
 
 def lists_as_rows(column: Any, dim: int, locate: Callable[[int], str]) -> Array:
     """An Arrow array of lists as a table. Every list must be there, whole, with `dim` values."""
+    column = getattr(column, "storage", column)  # a tensor is stored as a list
     _require_present(column, lambda row: f"{locate(row)} has no vector")
     widths = column.value_lengths().to_numpy()
     if (widths != dim).any():

@@ -11,7 +11,15 @@ from vqkit.arrays import Array
 from vqkit.errors import InputError, optional_module
 from vqkit.vectors.mapped import MappedVectors, Spool
 from vqkit.vectors.request import Request
-from vqkit.vectors.tables import arrow_values, choose_features, find_column, lists_as_rows
+from vqkit.vectors.tables import (
+    arrow_values,
+    choose_features,
+    counted_from,
+    counts_up,
+    find_column,
+    lists_as_rows,
+    row_numbers,
+)
 from vqkit.vectors.text_layout import read_layout
 from vqkit.vectors.values import integers_if_plain
 
@@ -29,9 +37,15 @@ class TextVectors(MappedVectors):
             self._features = [request.choose(path, "column", lists)]
             dim = len(layout.cells[self._features[0]][0].strip("[]").replace(",", " ").split())
         else:
-            used = [name for name in layout.names if layout.cells[name]]
+            used, numeric = [name for name in layout.names if layout.cells[name]], layout.numeric()
+            whole = {
+                name: list(map(float, layout.cells[name]))
+                for name in numeric
+                if all(map(str.isdecimal, layout.cells[name]))
+            }
+            numbering = row_numbers(whole, numeric) if layout.has_header else []
             self._features = choose_features(
-                path, request, layout.names, layout.numeric(), set(layout.names) - set(used)
+                path, request, layout.names, numeric, set(layout.names) - set(used), numbering
             )
             if request.key is None:
                 self._refuse_unnamed_side_columns()
@@ -50,7 +64,7 @@ class TextVectors(MappedVectors):
         whole = {name for name, texts in cells.items() if all(map(str.isdecimal, texts))}
         edges = [self._features[0], self._features[-1]]
         for name in filter(whole.__contains__, edges):
-            counts = len(cells[name]) > 4 and (np.diff(list(map(float, cells[name]))) == 1).all()
+            counts = counts_up(list(map(float, cells[name])))
             if counts or (whole <= set(edges) and whole != set(cells)):
                 raise InputError(
                     f"{self.name} has no header, and column {name} looks like ids or labels."
@@ -113,10 +127,7 @@ class TextVectors(MappedVectors):
     def _blocks(self, dim: int) -> Iterator[Array]:
         start = 0
         for batch in self._batches():
-
-            def locate(row: int, start: int = start) -> str:
-                return self.locate(start + row)
-
+            locate = counted_from(start, self.locate)
             if self._is_list:
                 block = lists_as_rows(
                     self._parse_lists(batch.column(self._features[0])), dim, locate
@@ -144,20 +155,13 @@ class TextVectors(MappedVectors):
                 f"{self.name}: in the column {self._features[0]!r}: {error}"
             ) from error
 
-    def column(self, name: str) -> Array:
-        arrow = optional_module("pyarrow", "tables")
-        compute = optional_module("pyarrow.compute", "tables")
+    def column_parts(self, name: str) -> Iterator[Array]:
+        compute, start = optional_module("pyarrow.compute", "tables"), 0
         name = find_column(self._source, name, self._layout.names)
-        texts = arrow.chunked_array(
-            [batch.column(name) for batch in self._batches(name)], arrow.string()
-        )
-        return integers_if_plain(
-            arrow_values(compute.utf8_trim_whitespace(texts), name, self.locate)
-        )
-
-    def first_values(self, name: str) -> Array:
-        layout = self._layout
-        return np.array(layout.cells[find_column(self._source, name, layout.names)], object)
+        for batch in self._batches(name):
+            texts = compute.utf8_trim_whitespace(batch.column(name))
+            yield integers_if_plain(arrow_values(texts, name, counted_from(start, self.locate)))
+            start += len(batch)
 
     def files(self) -> list[Path]:
         return [self._source]

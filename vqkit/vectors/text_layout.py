@@ -141,16 +141,19 @@ def _find_header(
 
 
 def _names_are_numbers(cells: list[str], following: list[list[str]]) -> bool:
-    """Whether a row of whole numbers is a header: pandas's 0, 1, 2, or years after "id" or
-    "label"."""
+    """Whether a row of whole numbers is a header: a run such as 0, 1, 2 above decimals, or
+    any after "id" or "label"."""
     numbers = [cell for cell in cells if _values([cell])]
     if not following or not all(map(str.isdecimal, numbers)):
         return False
     below = {cell for line in following for cell in line}
     if any(len(cell) > 1 and SIDE_NAME.fullmatch(cell) and cell not in below for cell in cells):
         return True
-    counts_up = len(numbers) > 1 and numbers == [str(i) for i in range(len(numbers))]
-    return counts_up and (
+    first = int(numbers[0]) if numbers else 0
+    is_run = len(numbers) > 1 + bool(first) and numbers == [
+        str(first + i) for i in range(len(numbers))
+    ]
+    return is_run and (
         cells[0] == "" or not any(cell.lstrip("-").isdecimal() for cell in following[0])
     )
 

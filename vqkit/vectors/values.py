@@ -9,8 +9,11 @@ import numpy as np
 
 from vqkit.arrays import Array
 from vqkit.errors import InputError, reading
-from vqkit.vectors.base import Vectors
+from vqkit.memory import Memory
+from vqkit.vectors.base import Vectors, join_values
 from vqkit.vectors.numpy_files import NUMPY_FAULTS
+
+_WORKING_BYTES = 40  # for each row: to check ids, to draw by weights, or to score classes
 
 
 def is_values_file(given: Any) -> bool:
@@ -43,30 +46,46 @@ def integers_if_plain(texts: Array) -> Array:
     return numbers if (numbers.astype(np.dtypes.StringDType()) == texts).all() else texts
 
 
-def row_values(vectors: Vectors, given: Any, what: str) -> Array:
+def row_values(vectors: Vectors, given: Any, what: str, memory: Memory) -> Array:
     """One value for each row, from an array, a file, or the name of a column of the data."""
-    if is_values_file(given):
-        values = read_values(Path(given).expanduser())
-    elif isinstance(given, str):
-        values = vectors.column(given)
-    else:
-        values = as_values(given)
-    if values.shape not in ((len(vectors),), (len(vectors), 1)):
-        found = f"{len(values):,} {what}" if values.ndim == 1 else f"{what} of shape {values.shape}"
-        raise InputError(f"{vectors.name} has {len(vectors):,} rows, but there are {found}")
-    return values.ravel()
+    count = len(vectors)
 
+    def require(size: float) -> None:
+        memory.require(size + _WORKING_BYTES * count, f"reading {count:,} {what}")
 
-def reading_bytes(vectors: Vectors, given: Any) -> int:
-    """About the memory that `row_values` takes at its peak, judged by the first few values."""
+    require(0)
     if is_values_file(given):
         path = Path(given).expanduser()
         size = path.stat().st_size if path.is_file() else 0
-        return 2 * size if path.suffix.lower() == ".npy" else text_bytes(len(vectors), size)
-    first = vectors.first_values(given).ravel() if isinstance(given, str) else np.empty(0)
-    if first.dtype != object or len(first) == 0:
-        return 16 * len(vectors)
-    return text_bytes(len(vectors), len(vectors) * np.mean([len(str(item)) for item in first]))
+        require(2 * size if path.suffix.lower() == ".npy" else text_bytes(count, size))
+        values = read_values(path)
+    elif isinstance(given, str):
+        parts, rows, size = [], 0, 0
+        for part in vectors.column_parts(given):
+            parts.append(part)
+            rows += part.size
+            is_text = part.dtype == object
+            size += (
+                text_bytes(part.size, sum(map(len, map(str, part.flat))))
+                if is_text
+                else part.nbytes
+            )
+            require(size * max(1, count / max(rows, 1)))  # as if the rest were like these
+        values = join_values(parts)
+    else:
+        values = as_values(given)
+    if values.shape not in ((count,), (count, 1)):
+        found = f"{len(values):,} {what}" if values.ndim == 1 else f"{what} of shape {values.shape}"
+        raise InputError(f"{vectors.name} has {count:,} rows, but there are {found}")
+    return values.ravel()
+
+
+def class_numbers(values: Array) -> Array:
+    """Classes of any type, numbered from 0 in their sorted order."""
+    if values.dtype != object:
+        return np.unique(values, return_inverse=True)[1]
+    numbers = {text: number for number, text in enumerate(sorted(set(map(str, values))))}
+    return np.fromiter((numbers[str(value)] for value in values), np.int64, len(values))
 
 
 def text_bytes(count: int, characters: float) -> int:

@@ -13,6 +13,8 @@ from vqkit import Array, Partition, Refiner, option
 from vqkit_plugins.common.groups import lloyd_in_groups
 
 _ROWS_PER_SPLIT = 512  # to place its two centers by: the usual 256 each
+# While that takes only milliseconds, splits get more rows, and passes up to convergence.
+_ROWS_PER_ROUND, _ROUND_COST = 1 << 14, 3e7  # rows, processor cycles
 
 
 class _Leaf(NamedTuple):
@@ -45,8 +47,8 @@ class Bisecting:
     inner: Refiner | None = option(
         None, "the refiner of each split; by default Lloyd, for many splits at once"
     )
-    passes: int = option(
-        4, "Lloyd's passes for each split, when there is no inner refiner", least=1
+    passes: int | None = option(
+        None, "Lloyd's passes for each split, without an inner refiner: 4 to 40, by size", least=1
     )
     then: Refiner | None = option(None, "a refiner to run over all clusters afterwards")
 
@@ -128,8 +130,11 @@ class Bisecting:
                 raise vqkit.PluginError(f"seed_pairs gave means of the shape {means.shape}")
         else:
             means = scorer.means_at(np.concatenate(run.map(seed, leaves)))
-        sample = _tiles_of([ids[:_ROWS_PER_SPLIT] for ids in members])
-        means = lloyd_in_groups(scorer, sample, means, shares, self.passes)[0].means
+        head = max(_ROWS_PER_SPLIT, _ROWS_PER_ROUND // len(leaves))
+        sample = _tiles_of([ids[:head] for ids in members])
+        affordable = int(_ROUND_COST / len(sample.ids) / scorer.cost(2))
+        passes = self.passes or min(40, max(4, affordable))
+        means = lloyd_in_groups(scorer, sample, means, shares, passes)[0].means
         tiles = _tiles_of(members)
         labels = scorer.nearest(scorer.table(means), tiles, vqkit.Candidates.ranges(shares)).labels
         priorities = sizes = vqkit.cluster_sizes(labels, len(means))

@@ -13,6 +13,7 @@ from vqkit_plugins.refiners.neighbor_move.plan import PASS_OVERHEAD
 _CONVERGED = 3e-5  # a pass that gains less than this share of the error is the last
 _PATIENCE = 12  # a trial is dropped if this many passes like its last wouldn't win
 _BORDER_PASSES = 6
+_FAR_OUT = 4  # times the mean squared distance
 
 
 @dataclass
@@ -58,6 +59,8 @@ class Settler:
                 if number % 3 == 0:
                     candidates = self._candidates(state)
                 scan = self._pass(state, self.ids, state.labels, candidates)
+                if number == 0 and to_beat == np.inf:  # a trial's rows start at their nearest
+                    self._rescue_lost(state, *scan)
                 gain = errors[-1] - state.error
                 has_borders = len(self.ids) > 2 * self._overhead_rows
                 if has_borders and number < passes - 1 and gain > _CONVERGED * state.error:
@@ -77,6 +80,20 @@ class Settler:
 
     def _candidates(self, state: State) -> vqkit.Candidates:
         return vqkit.neighbor_lists(self.scorer, state.clusters.means, self._around)
+
+    def _rescue_lost(self, state: State, tiles: vqkit.Tiles, found: vqkit.Found) -> None:
+        """Try all centers for the rows that lie farthest out. Theirs may be nobody's neighbor."""
+        scorer, k, distances = self.scorer, len(state.sizes), found.distances()
+        far = np.flatnonzero(distances > _FAR_OUT * state.error / state.clusters.masses.sum())
+        if len(far) == 0 or self._around.width >= k:
+            return
+        most = max(64, int(len(scorer) * scorer.cost(self._around.width) / scorer.cost(k) / 2))
+        if len(far) > most:  # so that this costs half a pass at most
+            far = far[np.argpartition(-distances[far], most)[:most]]
+        ids = tiles.ids[far]
+        best = scorer.nearest(scorer.table(state.clusters.means), vqkit.Tiles.of(ids))
+        offers = vqkit.Found(best.labels, best.labels, distances[far], best.distances())
+        state.error -= scorer.move(ids, offers, state.labels, state.clusters, state.sizes)
 
     def _settle_borders(
         self,
