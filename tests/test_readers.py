@@ -296,3 +296,12 @@ def test_a_header_that_claims_too_much_is_refused(tmp_path):
     (tmp_path / "a.fbin").write_bytes(np.array([4_000_000_000, 1000], "<u4").tobytes() + bytes(64))
     with pytest.raises(vqkit.InputError, match="truncated"):
         vqkit.open_vectors(tmp_path / "a.fbin")
+
+
+def test_a_large_file_in_column_order_is_read_without_mapping_it(tmp_path, monkeypatch):
+    rows = np.asfortranarray(np.random.default_rng(0).random((70_000, 33)).astype(">f8"))
+    np.save(tmp_path / "f.npy", rows)
+    monkeypatch.setattr("mmap.mmap", pytest.fail)
+    vectors, ids = vqkit.open_vectors(tmp_path / "f.npy"), [69_999, 5, 64_000, 6]
+    assert np.array_equal(vectors[ids], rows[ids])
+    assert np.array_equal(vectors[60_000:], rows[60_000:])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vqkit.arrays import NOTHING, Array, read_only, row_blocks, spans
-from vqkit.kernels.means import absorb_rows
+from vqkit.kernels.means import absorb_rows, merge_clusters
 from vqkit.run import Run
 from vqkit.space import unit_rows
 from vqkit.vectors.base import Vectors
@@ -26,13 +26,8 @@ class Sums(NamedTuple):
         return cls(np.zeros((k, dim)), np.zeros(k), np.zeros(k))
 
     def merge(self, other: "Sums") -> None:
-        """Take in the sums of other rows (Chan, Golub and LeVeque's update)."""
-        total = self.masses + other.masses
-        share = np.divide(other.masses, total, out=np.zeros_like(total), where=total > 0)
-        gaps = other.means - self.means
-        self.errors[:] += other.errors + self.masses * share * np.vecdot(gaps, gaps)
-        self.means[:] += np.multiply(gaps, share[:, None], out=gaps)
-        self.masses[:] = total
+        """Take in the sums of other rows."""
+        merge_clusters(*self, *map(read_only, other))
 
     def centers(self, unit: bool, idle: Array | None = None) -> Array:
         """Float32 centers.

@@ -75,6 +75,23 @@ def absorb_rows(
 
 
 @kernel
+def merge_clusters(
+    means: Array,
+    masses: Array,
+    errors: Array,
+    other_means: Array,
+    added: Array,
+    other_errors: Array,
+) -> None:
+    """Take in the same clusters' sums over other rows (Chan, Golub and LeVeque's update)."""
+    for j in range(len(means)):
+        if added[j] > 0:
+            share = added[j] / (masses[j] + added[j])
+            errors[j] += other_errors[j] + masses[j] * share * pull(means[j], other_means[j], share)
+            masses[j] += added[j]
+
+
+@kernel
 def tally_scan(
     weights: Array,
     ids: Array,

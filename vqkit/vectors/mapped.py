@@ -1,10 +1,12 @@
 """Rows that lie uncompressed in a file."""
 
+import io
 import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +60,25 @@ class MappedVectors(Vectors):
                 f" values, which end at byte {self.end:,}, but it has {size:,}"
             )
 
-    def _map(self) -> Array:
-        with reading(self._path, "readable"), self._path.open("rb") as file:
+    @contextmanager
+    def _opened(self) -> Iterator[io.FileIO]:
+        with reading(self._path, "readable"), self._path.open("rb", buffering=0) as file:
             self._require_size(os.fstat(file.fileno()).st_size)
+            yield file
+
+    def _map(self) -> Array:
+        with self._opened() as file:
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return np.ndarray(self.shape, self._stored_type, memory, self._offset, self._strides)
+
+    def _read_columns(self, start: int, stop: int) -> Array:
+        """Rows of a file in column order. Mapping would bring in up to 2 MB around each column."""
+        columns = np.empty((self.dim, stop - start), self._stored_type)
+        with self._opened() as file:
+            for number, column in enumerate(columns.view(np.uint8)):
+                file.seek(self._offset + start * self._strides[0] + number * self._strides[1])
+                file.readinto(column)
+        return columns.T
 
     def stored(self, rows: Selection) -> Array:
         if isinstance(rows, slice):
@@ -72,7 +88,11 @@ class MappedVectors(Vectors):
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _select(self, rows: Selection) -> Array:
-        return self._map()[rows]
+        if self._strides[0] >= self._strides[1] or self.end <= _WINDOW_BYTES:
+            return self._map()[rows]
+        if isinstance(rows, slice):
+            return self._read_columns(rows.start, rows.stop)
+        return self._read_columns(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]]
 
     def files(self) -> list[Path]:
         return [self._path]
