@@ -44,6 +44,9 @@ class MappedVectors(Vectors):
                 (len(self) - 1) * self._strides[0] + (self.dim - 1) * self._strides[1] + size
             )
         self._require_size(path.stat().st_size)
+        self._window = max(1, _WINDOW_BYTES // (self.dim * size))
+        self._by_columns = self._strides[0] < self._strides[1] and len(self) > self._window
+        self.grain = -(-self._window // 2) if self._by_columns else None
 
     def _require_size(self, size: int) -> None:
         if size < self.end:
@@ -83,16 +86,16 @@ class MappedVectors(Vectors):
     def stored(self, rows: Selection) -> Array:
         if isinstance(rows, slice):
             return self._select(rows)
-        windows = rows // max(1, _WINDOW_BYTES // (self.dim * self._stored_type.itemsize))
+        windows = rows // self._window
         parts = [self._select(ids) for ids in np.split(rows, np.flatnonzero(np.diff(windows)) + 1)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _select(self, rows: Selection) -> Array:
-        if self._strides[0] >= self._strides[1] or self.end <= _WINDOW_BYTES:
+        if not self._by_columns:
             return self._map()[rows]
         if isinstance(rows, slice):
             return self._read_columns(rows.start, rows.stop)
-        return self._read_columns(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]]
+        return np.asarray(self._read_columns(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]])
 
     def files(self) -> list[Path]:
         return [self._path]

@@ -73,7 +73,8 @@ class ParquetVectors(Vectors):
             if lists or _decoding_bytes(file, dim) <= _MOST_DECODING_BYTES:
                 self.grain = max(1, _BATCH_VALUES // self.dim)
             else:
-                self._unpack(file)
+                self._unpacked = self._unpack(file)
+                self.grain = self._unpacked.grain
 
     def _choose_list(self, file: Any, lists: dict[str, Any], request: Request) -> tuple[int, Any]:
         arrow = optional_module("pyarrow", "tables")
@@ -110,7 +111,7 @@ class ParquetVectors(Vectors):
         is_narrow = all(kinds.is_float32(types[name]) for name in self._columns)
         return len(self._columns), np.float32 if is_narrow else np.float64
 
-    def _unpack(self, file: Any) -> None:
+    def _unpack(self, file: Any) -> MappedVectors:
         """Decode one column at a time into a temporary file."""
         batches = (
             np.ascontiguousarray(np.asarray(batch.column(0)), self.dtype).data
@@ -119,9 +120,7 @@ class ParquetVectors(Vectors):
         )
         self._spool, self.portable, size = Spool(batches, self._path), False, self.dtype.itemsize
         strides = size, len(self) * size
-        self._unpacked = MappedVectors(
-            self._spool.path, self.shape, self.dtype, 0, strides, self.name
-        )
+        return MappedVectors(self._spool.path, self.shape, self.dtype, 0, strides, self.name)
 
     def _reading(self) -> Any:
         return reading(
