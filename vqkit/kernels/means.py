@@ -62,10 +62,11 @@ def absorb_rows(
             mine[unsigned(count)] = i
             count += (labels[unsigned(i)] >= low) & (labels[unsigned(i)] < high)
         for at in range(count):
-            if at + _AHEAD < count:
-                prefetch(values, ids[unsigned(mine[at + _AHEAD])])
             place = unsigned(mine[at])
             row, label = unsigned(ids[place]), unsigned(labels[place])
+            ahead = ids[unsigned(mine[unsigned(min(at + _AHEAD, count - 1))])]
+            if ahead != row + _AHEAD:  # the processor fetches consecutive rows better by itself
+                prefetch(values, ahead)
             weight, own = weight_of(weights, row), unsigned(label - low)
             totals[own, 0] += weight
             share = weight / totals[own, 0] if weight > 0 else 0.0
