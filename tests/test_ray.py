@@ -109,3 +109,18 @@ def test_a_killed_worker_changes_nothing(address, shards, tmp_path):
         sums = list(workers.map_blocks(partial(die_once, tmp_path / "died"), vectors, blocks, ""))
     assert (tmp_path / "died").exists()
     assert sums == [vectors.read(rows).sum(dtype=np.float64) for rows in blocks]
+
+
+def test_the_manuals_commands_run(address, shards, folder):
+    page = (ROOT / "docs" / "scale.md").read_text(encoding="utf-8")
+    commands = [line for line in page.splitlines() if line.startswith("vqkit") and "--ray" in line]
+    for command in commands:
+        for written, ours in {
+            "/data/shards": shards,
+            65536: 20,
+            "PQ32": "PQ2",
+            "auto": address,
+        }.items():
+            command = command.replace(str(written), str(ours))
+        cli(*command.split()[1:])
+    assert vqkit.load_index("index.faiss").factory == "IVF20,PQ2"
