@@ -28,7 +28,7 @@ def sample_size(count: int, k: int, dim: int, sample: int | str | None, memory: 
     """How many rows to train on. It depends on these arguments alone, not on the machine."""
     if sample is None:
         # Few centers get more rows each, while that costs only milliseconds.
-        size = max(_ROWS_PER_CENTER * k, min(max((1 << 22) // dim, 1 << 13), 1 << 16))
+        size = max(_ROWS_PER_CENTER * k, min(max((1 << 22) // dim, 1 << 13), k << 13, 1 << 16))
         size = count if count <= 1.25 * size else min(size, MAX_TRAINING_ROWS)
     else:
         size = min(count, asked_rows(sample, count) or count)
