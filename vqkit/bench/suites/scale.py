@@ -111,6 +111,8 @@ def run(settings: Settings, report: Report) -> None:
             tenth,
         )
         cluster(tenth, ks[0], key=None)  # a warm-up
+        for rows in spans(len(vectors), 50_000):  # so that the first k isn't slowed by a cold disk
+            vectors[rows].view(np.uint8).max()
         table = [
             cluster(path, k, refiner)
             for refiner in ("neighbor-move", "bisecting")

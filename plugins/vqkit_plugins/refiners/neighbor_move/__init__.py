@@ -34,9 +34,10 @@ class NeighborMove:
         plan = make_plan(scorer, means, labels, shuffled, self.passes, start.established)
 
         errors: list[float] = []
+        around = plan.around
         if plan.streamed:
-            labels, errors = stream(scorer, means, labels, shuffled, plan, run)
-        settler = Settler(scorer, k, plan.around)
+            labels, errors, around = stream(scorer, means, labels, shuffled, plan, run)
+        settler = Settler(scorer, k, around)
         state = settler.start(labels, means)
         errors += settler.settle(state, plan.settled)
         if plan.searched:

@@ -14,7 +14,8 @@ PASS_OVERHEAD = 2e5
 """Processor cycles that a pass costs however few its rows."""
 
 _COVERAGE = 0.9  # the share of rows whose runner-up center must be listed
-_WIDEST = 512
+_NARROW_ENOUGH, _WIDEST = 192, 512
+_SPARE_WIDTH = 3  # for the few rows that carry the error, which a glance at all rows misses
 _SMALL_PASS = 1.4e6  # processor cycles
 _ALL_LISTED_UP_TO = 16
 _FEWEST_STREAMED_ROWS = 12  # for each center; with fewer, a pass has just one batch
@@ -49,19 +50,13 @@ def make_plan(
 ) -> Plan:
     n, k = len(scorer), len(means)
     probes, unevenness = _draw_by_error(scorer, means, labels, shuffled)
-    distances = scorer.distances(scorer.table(means), probes)
-    lines, own = np.arange(len(probes)), labels[probes]
-    own_distances = distances[lines, own].copy()
-    distances[lines, own] = np.inf
-    runners_up = distances.argmin(axis=1)
-    around = vqkit.Neighborhood(k)
-    if k > _ALL_LISTED_UP_TO:
-        around = vqkit.fit_neighborhood(scorer, means, own, runners_up, _COVERAGE)
-        around = around._replace(width=min(around.width, _WIDEST))
+    around, own_distances, rival_distances = _measure_neighborhood(
+        scorer, means, probes, labels[probes]
+    )
 
     # Where the runner-up is much farther, as in few dimensions, centers have far to travel.
-    nearer, farther = np.sort([own_distances, distances[lines, runners_up]], axis=0)
-    contrast = float(np.sort(1 - nearer / (farther + np.float32(1e-30)))[len(lines) // 2])
+    nearer, farther = np.sort([own_distances, rival_distances], axis=0)
+    contrast = float(np.sort(1 - nearer / (farther + np.float32(1e-30)))[len(probes) // 2])
     # Rows that eight bits can't hold have rare values, which take longer to find their centers.
     streamed = min(
         12, max(3, int(1.5 + 10 * contrast + 2 * math.log2(unevenness))) + 2 * (not scorer.coded)
@@ -102,6 +97,31 @@ def make_plan(
         relocation_price=price,
         spread_charge=spread_charge,
     )
+
+
+def _measure_neighborhood(
+    scorer: vqkit.Scorer, means: Array, probes: Array, own: Array
+) -> tuple[vqkit.Neighborhood, Array, Array]:
+    """The lists that hold most probes' runner-up, and their distances from their center and it."""
+    distances, lines = scorer.distances(scorer.table(means), probes), np.arange(len(probes))
+    own_distances = distances[lines, own].copy()
+    distances[lines, own] = np.inf
+    runners_up, around = distances.argmin(axis=1), vqkit.Neighborhood(len(means))
+    if len(means) > _ALL_LISTED_UP_TO:
+        around = vqkit.fit_neighborhood(scorer, means, own, runners_up, _COVERAGE)
+        around = around._replace(width=min(around.width, _WIDEST))
+    return around, own_distances, distances[lines, runners_up]
+
+
+def narrowed(
+    scorer: vqkit.Scorer, means: Array, around: vqkit.Neighborhood, ids: Array, labels: Array
+) -> vqkit.Neighborhood:
+    """Lists for rows `ids[i]` in clusters `labels[i]`. Better clusters may need shorter ones."""
+    if around.width <= _NARROW_ENOUGH:
+        return around
+    glance = slice(None, None, max(1, len(ids) // 512))
+    width = _measure_neighborhood(scorer, means, ids[glance].copy(), labels[glance])[0].width
+    return around._replace(width=min(around.width, max(_SPARE_WIDTH * width, _NARROW_ENOUGH)))
 
 
 def _draw_by_error(

@@ -10,7 +10,7 @@ import numpy as np
 
 import vqkit
 from vqkit import Array
-from vqkit_plugins.refiners.neighbor_move.plan import Plan
+from vqkit_plugins.refiners.neighbor_move.plan import Plan, narrowed
 from vqkit_plugins.refiners.neighbor_move.relocate import relocate
 
 _ROWS_PER_BATCH = 16  # for each center: one tile
@@ -21,8 +21,11 @@ _LEAST_BATCH_COST = 1.5e6  # processor cycles, enough to share among threads
 
 def stream(
     scorer: vqkit.Scorer, means: Array, labels: Array, shuffled: Array, plan: Plan, run: vqkit.Run
-) -> tuple[Array, list[float]]:
-    """Move the means in place. Returns each row's last label, and the error that each pass met."""
+) -> tuple[Array, list[float], vqkit.Neighborhood]:
+    """Move the means in place.
+
+    Returns each row's last label, the error that each pass met, and the lists that are now needed.
+    """
     n, k = len(scorer), len(means)
     affordable = n * scorer.cost(plan.around.width) / _LEAST_BATCH_COST
     batches = max(1, round(min(n / k / _ROWS_PER_BATCH, _MOST_BATCHES, affordable)))
@@ -39,6 +42,7 @@ def stream(
     clusters = vqkit.Clusters(means, masses, np.zeros(k))
     ids, labels, charges = shuffled, labels[shuffled], np.ones(k)
     errors: list[float] = []
+    around = plan.around
     with run.progress("Training", kept.size) as advance:
         for number in range(plan.streamed + plan.extra):
             if (
@@ -47,7 +51,7 @@ def stream(
             ):
                 break
             keeps = kept[min(number, plan.streamed - 1)]
-            candidates = vqkit.neighbor_lists(scorer, means, plan.around)
+            candidates = vqkit.neighbor_lists(scorer, means, around)
             table = scorer.table(means)
             # Regrouping the last pass's order visits each row about one pass after its last visit.
             tiles = vqkit.Tiles.grouped(ids, labels, k, batches, run.rng.random(k))
@@ -62,12 +66,13 @@ def stream(
             tally = scorer.tally(tiles, found, k)
             errors.append(float(tally.errors.sum()))
             charges = _spreads(tally) ** plan.spread_charge
+            around = narrowed(scorer, means, around, tiles.ids, found.labels)
             if number < plan.streamed - 1:
                 scan = tiles, found, tally
                 moved = relocate(scorer, clusters, candidates, scan, plan, run.rng)
                 charges[moved] = 1
             ids, labels = tiles.ids, found.labels
-    return tiles.by_row(labels), errors
+    return tiles.by_row(labels), errors, around
 
 
 def _join_factors(rows_held: Array) -> Array:
