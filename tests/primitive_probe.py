@@ -27,6 +27,9 @@ def check():
         out = np.empty((32, 16), np.float32)
         products(rows, centers, ids, listed, np.empty((dim // 4, 16), np.float32), out)
         assert np.array_equal(out[:11], centers[listed].astype(np.int64) @ rows[ids].T)
+        fine = np.sign(centers) * np.int8(tile.FINE_LEVELS)
+        products(rows, fine.view(np.uint8), ids, listed, np.empty((dim // 4, 16), "f4"), out)
+        assert np.array_equal(out[:11], fine[listed].astype(np.int64) @ rows[ids].T)
 
 
 if __name__ == "__main__":

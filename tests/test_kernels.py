@@ -37,7 +37,9 @@ def scored_centers(scorer, table):
     """The centers that a table stands for."""
     if not scorer.coded:
         return table.values
-    return scorer.frame.origin + table.values[:, : scorer.dim] * (table.terms[:, :1] / -2)
+    return scorer.frame.origin + table.values.view(np.int8)[:, : scorer.dim] * (
+        table.terms[:, :1] / -2
+    )
 
 
 def test_this_processors_primitive_gives_exact_sums():
@@ -94,10 +96,11 @@ def test_scan_and_table_match_numpy(shape):
         )
 
 
-@given(st.integers(1, 90), st.sampled_from(["level", "spike", "noise"]))
-def test_center_codes_never_overflow_the_primitive(dim, kind):
+@given(st.integers(1, 90), st.sampled_from(["level", "spike", "noise"]), st.booleans())
+def test_center_codes_never_overflow_the_primitive(dim, kind, fine):
     rng = np.random.default_rng(dim)
     scorer = scorer_of(np.array([[0] * dim, [255] * dim], np.float32), coded=True)
+    scorer = scorer.with_fine_centers() if fine else scorer
     shapes = {
         "level": np.ones((40, dim)),
         "spike": np.eye(dim)[rng.integers(dim, size=40)],
@@ -210,3 +213,11 @@ def test_every_half_widens_as_in_numpy():
     halves = np.tile(np.arange(1 << 16, dtype=np.uint16), 2).view(np.float16).reshape(-1, 64)
     widened = vqkit.open_vectors(halves).read(slice(0, len(halves)), check=False)
     assert np.array_equal(widened, halves.astype(np.float32), equal_nan=True)
+
+
+def test_columns_that_rise_together_still_score_in_eight_bits():
+    rng = np.random.default_rng(0)
+    rows = np.rint(rng.uniform(30, 220, (6000, 1)) + rng.normal(0, 6, (6000, 64))).astype("f4")
+    with vqkit.Run() as run:
+        scorer = vqkit.Rows(vqkit.open_vectors(rows), run).scorer(64)
+    assert scorer.coded and scorer.frame.fine

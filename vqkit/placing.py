@@ -1,5 +1,6 @@
 """Giving every row of a large input a center: narrowed by the engine, audited against faiss."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -72,8 +73,7 @@ def plan_placing(vectors: Vectors, centers: Array, workers: Workers) -> Placer:
         return Placer(centers)
     ids = np.sort(run.child("audit").rng.choice(count, _AUDITED_ROWS, replace=False))
     sample = workers.take(vectors, ids).load(run)
-    audited = ArrayVectors(sample)
-    truth, distances = nearest(audited, centers, run)
+    truth, distances = nearest(ArrayVectors(sample), centers, run)
 
     def misses(labels: Array) -> Array:
         """The audited rows for which faiss found a clearly nearer center."""
@@ -81,21 +81,25 @@ def plan_placing(vectors: Vectors, centers: Array, workers: Workers) -> Placer:
         gaps = np.subtract(sample[wrong], centers[labels[wrong]], dtype=np.float64)
         return np.asarray(wrong[np.vecdot(gaps, gaps) > (1 + _TIE) * distances[wrong]])
 
-    for coded in (True, False) if precision.is_worth_coding(count, dim) else (False,):
-        limit = None
-        if coded:
-            frame = precision.eight_bit_frame(sample, unit_centers=False)
-            scorer = precision.coded_scorer(audited, NOTHING, frame, run)
-            limit = float(
-                2 * np.median(scorer.errors) + _TIE / 4 * np.median(distances) * frame.scale**2
-            )
-        else:
-            frame = precision.float_frame(centers, unit_centers=False)
-            scorer = precision.float_scorer(sample, NOTHING, frame, run)
-        placer = Placer(centers, frame, (), limit)
+    for scorer, limit in _scorers(sample, centers, float(np.median(distances)), count, run):
+        placer = Placer(centers, scorer.frame, (), limit)
         block_rows = placer.blocks(count)[0].stop
         means = scorer.means_at(centers)
         for route in RouteFitter(scorer, means, truth, misses, _AIMED_MISSES, block_rows).routes():
             if len(misses(follow(scorer, route).labels)) <= _MOST_MISSES:
                 return replace(placer, route=route)
     return Placer(centers)
+
+
+def _scorers(
+    sample: Array, centers: Array, typical: float, count: int, run: Run
+) -> Iterator[tuple[Scorer, float | None]]:
+    """The sample from its quickest form to its most exact, each with a `Placer.coding_limit`."""
+    if precision.is_worth_coding(count, sample.shape[1]):
+        frame = precision.eight_bit_frame(sample, unit_centers=False)
+        scorer = precision.coded_scorer(ArrayVectors(sample), NOTHING, frame, run)
+        limit = float(2 * np.median(scorer.errors) + _TIE / 4 * typical * frame.scale**2)
+        yield scorer, limit
+        yield scorer.with_fine_centers(), limit
+    frame = precision.float_frame(centers, unit_centers=False)
+    yield precision.float_scorer(sample, NOTHING, frame, run), None

@@ -47,7 +47,7 @@ class Rows:
         self.cache: dict[Any, Any] = {}
         """For a plugin to keep what it would otherwise work out twice for these rows."""
         self._array: Array | None = None
-        self._codes: tuple[Scorer, float] | None = None
+        self._codes: tuple[Scorer, list[float]] | None = None
         self._scorers: dict[int, Scorer] = {}
 
     def __len__(self) -> int:
@@ -142,6 +142,10 @@ class Rows:
             frame = precision.eight_bit_frame(sample, self.unit_centers)
             scorer = precision.coded_scorer(self.vectors, self._weights, frame, self._run)
             error = float(np.average(scorer.errors.astype(np.float64), weights=self.weights))
-            self._codes = scorer, error + precision.center_error(scorer, sample)
-        scorer, error = self._codes
-        return scorer if error <= precision.tolerated_error(scorer, k) else None
+            choices = scorer, scorer.with_fine_centers()
+            self._codes = scorer, [error + precision.center_error(s, sample) for s in choices]
+        scorer, (error, fine_error) = self._codes
+        tolerated = precision.tolerated_error(scorer, k)
+        if error <= tolerated:
+            return scorer
+        return scorer.with_fine_centers() if fine_error <= tolerated else None

@@ -11,8 +11,8 @@ from vqkit.bench.report import Row
 from vqkit.kernels import kernel
 from vqkit.kernels.tile import VERSION
 
-# Multiply-adds a cycle, with two vector multipliers. AVX2 needs two multiplications for 32.
-_PEAKS = {"avx2": 32, "avx512-vnni": 128, "arm-dotprod": 32}
+# Multiply-adds a cycle, with two vector multipliers.
+_PEAKS = {"avx2": 64, "avx512-vnni": 128, "arm-dotprod": 32}
 _STEPS, _CYCLES_A_STEP = 20_000_000, 4  # a multiplication takes three cycles, and an addition one
 
 

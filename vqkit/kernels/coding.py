@@ -4,7 +4,7 @@ import numpy as np
 
 from vqkit.arrays import Array
 from vqkit.kernels.jit import helper, kernel, unsigned
-from vqkit.kernels.tile import BUNDLE, MOST_CODE_SUM
+from vqkit.kernels.tile import BUNDLE, FINE_LEVELS, MOST_CODE_SUM
 
 # Adding 2^23 rounds a float32 to a whole number, which is then its lowest bits.
 _ROUNDER = np.float32(2**23)
@@ -83,7 +83,7 @@ def _largest_sum(center: Array, sums: Array) -> np.float32:
 
 @kernel
 def code_centers(
-    means: Array, pole: Array, radius: float, origin: Array, codes: Array, terms: Array
+    means: Array, pole: Array, radius: float, origin: Array, fine: bool, codes: Array, terms: Array
 ) -> None:
     """Code each center as `origin + step * int8`, with a step of its own.
 
@@ -98,9 +98,15 @@ def code_centers(
     levels = np.float32(MOST_CODE_SUM - BUNDLE)  # each of the eight codes may round up by a half
     for j in range(len(means)):
         center_of(means[j], pole, radius, center)
+        top = np.int32(0)
         for column in range(len(center)):
             center[column] -= origin[column]
-        step = max(_largest_sum(padded, sums), np.float32(1e-6)) / levels
+            top = max(top, np.float32(abs(center[column])).view(np.int32))
+        if fine:
+            step = np.int32(top).view(np.float32) / np.float32(FINE_LEVELS)
+        else:
+            step = _largest_sum(padded, sums) / levels
+        step = max(step, np.float32(1e-8))
         per_step = np.float32(1) / step
         norm = along_origin = error = np.float32(0)
         for column in range(len(center)):

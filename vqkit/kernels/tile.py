@@ -21,6 +21,9 @@ BUNDLE = 4
 MOST_CODE_SUM = 128
 """AVX2 keeps the sum for the same two bytes of a bundle's words in an int16. So the positive
 center codes among those eight may add up to this much, and so may the negative ones."""
+FINE_LEVELS = 63
+"""Where that is too coarse, codes go up to this, and AVX2 widens after every word. Such centers
+are passed as the same bytes with the type uint8, so that kernels are compiled apart for them."""
 
 Accumulate = Callable[[Any, Any, Any, Any], Any]
 _INDEX = cgutils.intp_t
@@ -75,6 +78,10 @@ def _widen_avx2(builder: Any, sums: Any) -> Any:
             for half in _halves(builder, sums, shorts)
         ],
     )
+
+
+def _dot_avx2_widened(builder: Any, total: Any, rows: Any, center: Any) -> Any:
+    return builder.add(total, _widen_avx2(builder, _dot_avx2(builder, INTS(None), rows, center)))
 
 
 def _dot_vnni(builder: Any, total: Any, rows: Any, center: Any) -> Any:
@@ -135,11 +142,13 @@ def multiply(
 ) -> Any:
     """Score the panel against `TILE_CENTERS` candidates from `first`, repeating `last` to fill up.
 
-    `out[at + i]` receives the i-th one's integer dot products if the centers are int8, or its
+    `out[at + i]` receives the i-th one's integer dot products if the centers are codes, or its
     squared distances if they are float32.
     """
-    coded = centers.dtype == types.int8
+    coded = centers.dtype.bitwidth == 8
     accumulate, sum_kind = (_dot, INTS) if coded else (_add_squared_difference, FLOATS)
+    if accumulate is _dot_avx2 and centers.dtype == types.uint8:
+        accumulate = _dot_avx2_widened
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         starts = []

@@ -26,6 +26,8 @@ class Frame:
     origin: Array
     """The middle of the data, in working units. Eight-bit centers are coded relative to it."""
     unit_centers: bool
+    fine: bool = False
+    """Whether eight-bit centers get finer codes, which AVX2 scores a fifth more slowly."""
 
     def to_working(self, points: Array) -> Array:
         return np.subtract(points, self.low, dtype=np.float64) * self.scale
@@ -131,6 +133,9 @@ class Scorer:
         """This scorer with centers that are the means themselves, whatever their length."""
         return replace(self, frame=replace(self.frame, unit_centers=False))
 
+    def with_fine_centers(self) -> "Scorer":
+        return replace(self, frame=replace(self.frame, fine=True))
+
     def means_at(self, centers: Array) -> Array:
         """Centers in the space, as means in working units."""
         return np.ascontiguousarray(self.frame.to_working(centers), self._mean_type)
@@ -145,7 +150,10 @@ class Scorer:
 
     def table(self, means: Array) -> CenterTable:
         """The centers for these means, ready to be scored."""
-        values = np.zeros((len(means), self.values.shape[1]), np.int8 if self.coded else np.float32)
+        code_type: Any = np.uint8 if self.frame.fine else np.int8
+        values = np.zeros(
+            (len(means), self.values.shape[1]), code_type if self.coded else np.float32
+        )
         table = CenterTable(values, np.zeros((len(means), 3), np.float32))
         parts = self.run.split(len(means), means.size)
         self.run.map(lambda part: self._write_table(means, table, part), parts)
@@ -153,8 +161,8 @@ class Scorer:
 
     def _write_table(self, means: Array, table: CenterTable, part: slice) -> None:
         if self.coded:
-            origin = self.frame.origin
-            code_centers(means[part], *self.sphere, origin, table.values[part], table.terms[part])
+            coding, codes = (self.frame.origin, self.frame.fine), table.values[part].view(np.int8)
+            code_centers(means[part], *self.sphere, *coding, codes, table.terms[part])
         else:
             copy_centers(means[part], *self.sphere, table.values[part])
 

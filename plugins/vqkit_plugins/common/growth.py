@@ -194,10 +194,13 @@ def grow(
     pairs: Pairs,
     k: int,
     candidates: int,
-    choose: Callable[[Growth, Array, Array], int],
+    choose: Callable[[Growth, Array, Array], tuple[int, Solution | None]],
     run: vqkit.Run,
 ) -> Partition:
-    """Add k - 1 centers, each at the row that `choose(growth, errors, candidate rows)` gives."""
+    """Add k - 1 centers, each at the row that `choose(growth, errors, candidate rows)` gives.
+
+    It also gives the solution with that row, if it has that already.
+    """
     growth, chosen, details = Growth(pairs), [], dict(pairs.details)
     if candidates < len(pairs):
         note = f"tried {candidates:,} seeded candidates for each center"
@@ -206,8 +209,9 @@ def grow(
         for _ in range(k - 1):
             errors = growth.errors()
             tried = pairs.ids if candidates >= len(pairs) else pairs.draw(errors, candidates)
-            chosen.append(choose(growth, errors, tried))
-            growth.solution = growth.with_row(chosen[-1])[1]
+            row, solution = choose(growth, errors, tried)
+            chosen.append(row)
+            growth.solution = solution or growth.with_row(row)[1]
             advance()
     labels = growth.solution.labels if pairs.sample is None else None
     details["seed_rows"] = pairs.source_rows(np.array(chosen, np.int64))

@@ -148,7 +148,7 @@ class _Chooser:
         self._errors, self._gains = np.zeros(len(pairs), np.float32), np.zeros(len(pairs))
         self._task_rows = LANES * max(1, int(1.2e6 / LANES / scorer.cost(len(pairs))))
 
-    def __call__(self, growth: Growth, errors: Array, tried: Array) -> int:
+    def __call__(self, growth: Growth, errors: Array, tried: Array) -> tuple[int, None]:
         layout, gains, errors = self._layout, self._gains, errors[self._order]
         # By the triangle inequality, no row of a group saves anything beyond its reach.
         reaches = np.zeros(len(layout.means), np.float32)
@@ -171,4 +171,4 @@ class _Chooser:
             update(tried[is_first], 0.0)
             update(tried[~is_first], 0.999 * gains[is_first].max())
         best = tried[gains[tried] >= gains[tried].max() * (1 - 1e-6)]  # ties, within rounding
-        return int(self._order[best].min())
+        return int(self._order[best].min()), None

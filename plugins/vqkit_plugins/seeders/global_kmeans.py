@@ -6,10 +6,11 @@ import numpy as np
 
 import vqkit
 from vqkit import Array, Partition, option
-from vqkit_plugins.common.growth import Growth, affordable_candidates, grow
+from vqkit_plugins.common.growth import Growth, Solution, affordable_candidates, grow
 from vqkit_plugins.common.pairs import Pairs, max_rows_option
 
 _EXACT_WORK = 5e10
+_FEW_CANDIDATES = 32  # their solutions are kept, since running the best again would be felt
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,22 @@ class GlobalKMeans:
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
         pairs = Pairs(rows, max(self.max_rows, 2 * k), run)
 
-        def choose(growth: Growth, errors: Array, tried: Array) -> int:
-            def try_rows(part: slice) -> list[float]:
-                return run.map(lambda row: growth.with_row(row)[0], tried[part].tolist())
+        def choose(growth: Growth, errors: Array, tried: Array) -> tuple[int, Solution | None]:
+            kept: dict[int, Solution] = {}
 
-            changes = np.concatenate(
-                run.map(try_rows, vqkit.spans(len(tried), 1 + len(tried) // 256))
-            )
+            def try_row(row: int) -> float:
+                change, solution = growth.with_row(row)
+                if len(tried) <= _FEW_CANDIDATES:
+                    kept[row] = solution
+                return change
+
+            blocks = [
+                tried[part].tolist() for part in vqkit.spans(len(tried), 1 + len(tried) // 256)
+            ]
+            changes = np.concatenate(run.map(lambda rows: run.map(try_row, rows), blocks))
             # Many rows lead to the same solution, by sums that differ in their last digits.
-            return int(tried[np.argmax(changes <= changes.min() + 1e-10 * abs(changes.min()))])
+            row = int(tried[np.argmax(changes <= changes.min() + 1e-10 * abs(changes.min()))])
+            return row, kept.get(row)
 
         return grow(
             pairs, k, self.candidates or affordable_candidates(pairs, k, _EXACT_WORK), choose, run
