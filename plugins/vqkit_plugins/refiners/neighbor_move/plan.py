@@ -66,9 +66,8 @@ def make_plan(
     pass_cost = n * scorer.cost(around.width) + PASS_OVERHEAD
     streamed += min(3, int(10 * _SMALL_PASS / pass_cost))
     # Where contrast is low and no rows stand out, all optima are about as good.
-    # With many centers, the first few trials win most of what there is to win.
     spare = int(
-        min(4 + 22 * k, 200 * min(1.0, max(0.4, 10 / k)))
+        min(200, 4 + 22 * k)
         * min(1.0, _SMALL_PASS / pass_cost) ** 3
         * min(1.0, 8 * contrast + unevenness - 1)
     )
