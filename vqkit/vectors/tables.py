@@ -49,9 +49,8 @@ def choose_features(
             raise InputError(f"the column {text[0]!r} of {source} doesn't hold numbers")
         return chosen
     asked = {find_column(source, name, names) for name in request.side_columns}
-    chosen = [
-        n for n in numeric if n not in {*asked, *known_ids} and not SIDE_NAME.fullmatch(n.strip())
-    ]
+    sides = {*asked, *known_ids}
+    chosen = [n for n in numeric if n not in sides and not SIDE_NAME.fullmatch(n.strip())]
     if not chosen:
         raise InputError(f"{source} has no columns of features. It has: {', '.join(names)}.")
     expected = {*chosen, *asked, *blank}

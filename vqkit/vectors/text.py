@@ -48,7 +48,7 @@ class TextVectors(MappedVectors):
                 path, request, layout.names, numeric, set(layout.names) - set(used), numbering
             )
             if request.key is None:
-                self._refuse_unnamed_side_columns()
+                self._refuse_unnamed_side_columns(whole)
             dim, self.feature_names = len(self._features), tuple(self._features)
             if request.key is None:
                 self._blank = [name for name in layout.names if name not in used]
@@ -56,16 +56,14 @@ class TextVectors(MappedVectors):
         count = self._spool.path.stat().st_size // (8 * dim)
         super().__init__(self._spool.path, (count, dim), np.float64, name=str(path))
 
-    def _refuse_unnamed_side_columns(self) -> None:
+    def _refuse_unnamed_side_columns(self, whole: dict[str, list[float]]) -> None:
         """Without names, a column at the edge may still plainly be row numbers or classes."""
-        cells = {name: self._layout.cells[name] for name in self._features}
-        if self._layout.has_header or len(cells) < 2:
+        if self._layout.has_header or len(self._features) < 2:
             return
-        whole = {name for name, texts in cells.items() if all(map(str.isdecimal, texts))}
-        edges = [self._features[0], self._features[-1]]
-        for name in filter(whole.__contains__, edges):
-            counts = counts_up(list(map(float, cells[name])))
-            if counts or (whole <= set(edges) and whole != set(cells)):
+        features, edges = set(self._features), [self._features[0], self._features[-1]]
+        integers = features & whole.keys()
+        for name in filter(integers.__contains__, edges):
+            if counts_up(whole[name]) or (integers <= set(edges) and integers != features):
                 raise InputError(
                     f"{self.name} has no header, and column {name} looks like ids or labels."
                     " List the features in key= (--key), such as 1-4, counting from 1,"

@@ -83,9 +83,12 @@ class Settler:
 
     def _rescue_lost(self, state: State, tiles: vqkit.Tiles, found: vqkit.Found) -> None:
         """Try all centers for the rows that lie farthest out. Theirs may be nobody's neighbor."""
-        scorer, k, distances = self.scorer, len(state.sizes), found.distances()
+        scorer, k = self.scorer, len(state.sizes)
+        if self._around.width >= k:
+            return
+        distances = found.distances()
         far = np.flatnonzero(distances > _FAR_OUT * state.error / state.clusters.masses.sum())
-        if len(far) == 0 or self._around.width >= k:
+        if len(far) == 0:
             return
         most = max(64, int(len(scorer) * scorer.cost(self._around.width) / scorer.cost(k) / 2))
         if len(far) > most:  # so that this costs half a pass at most
