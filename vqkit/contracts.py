@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from vqkit.arrays import Array
+from vqkit.runtime.arrays import Array
 
 if TYPE_CHECKING:  # listing plugins shouldn't load the compiler
-    from vqkit.result import Clustering
-    from vqkit.rows import Rows
-    from vqkit.run import Run
-    from vqkit.space import Space
+    from vqkit.engine.rows import Rows
+    from vqkit.runtime.run import Run
     from vqkit.vectors.base import Vectors
+    from vqkit.vectors.space import Space
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +31,13 @@ class Partition:
     """Whether the centers are already in use, so that each should stay near where it is."""
 
     def centers_for(self, rows: Rows, k: int) -> Array:
+        """The centers, or else the means of the k clusters that the labels make."""
         if self.centers is not None:
             return self.centers
         return rows.means(self.labels_for(rows), k)
 
     def labels_for(self, rows: Rows) -> Array:
+        """The labels, or else each row's nearest center."""
         if self.labels is not None:
             return self.labels
         assert self.centers is not None, "a partition has centers, labels or both"
@@ -71,11 +72,28 @@ class Distance(Protocol):
     def fit(self, vectors: Vectors, weights: Array | None, run: Run) -> Space: ...
 
 
+class ClusteringView(Protocol):
+    """What a score reads of a result. `Clustering` explains each member."""
+
+    @property
+    def labels(self) -> Array: ...
+    @property
+    def centers(self) -> Array: ...
+    @property
+    def sizes(self) -> Array: ...
+    @property
+    def distortion(self) -> float: ...
+    @property
+    def history(self) -> Sequence[float]: ...
+    @property
+    def details(self) -> Mapping[str, Any]: ...
+
+
 @runtime_checkable
 class Score(Protocol):
     """Judges a result. `truth`, if given, numbers each row's class from 0."""
 
-    def score(self, result: Clustering, truth: Array | None) -> float: ...
+    def score(self, result: ClusteringView, truth: Array | None) -> float: ...
 
 
 Metric = Distance | Score

@@ -4,6 +4,10 @@ import difflib
 import importlib
 import numbers
 import os
+import struct
+import tokenize
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +15,11 @@ from typing import Any
 
 SYNONYMS = {"euclidean": "l2", "angular": "cosine", "ip": "inner-product", "dot": "inner-product"}
 """What other tools call our distances."""
+NUMPY_FAULTS = (
+    *(ValueError, TypeError, EOFError, SyntaxError, tokenize.TokenError, struct.error),
+    *(zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError),
+)
+"""What NumPy raises for a damaged .npy or .npz file."""
 
 
 class InputError(ValueError):

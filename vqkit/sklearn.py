@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 
 import vqkit
-from vqkit.arrays import Array
 from vqkit.errors import optional_module
-from vqkit.job_options import DEFAULT_REFINER, DEFAULT_SEEDER
+from vqkit.runtime.arrays import Array
+from vqkit.training.options import DEFAULT_REFINER, DEFAULT_SEEDER
 
 _base, _metrics, _validation = (
     optional_module(f"sklearn.{name}", "sklearn")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import vqkit
-from vqkit.arrays import Array
+from vqkit.runtime.arrays import Array
 
 
 def _blobs(count: int = 240, dim: int = 5) -> tuple[Array, Array]:

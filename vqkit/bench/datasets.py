@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.bench.download import cache_folder, download
 from vqkit.bench.synthetic import Topics
 from vqkit.errors import InputError
-from vqkit.faiss_runtime import load_faiss
 from vqkit.index.recall import Truth, read_truth
-from vqkit.run import Run
-from vqkit.space import unit_rows
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.runtime.run import Run
 from vqkit.vectors.opening import open_vectors
+from vqkit.vectors.space import unit_rows
 
 _SIFT1M = "https://ann-benchmarks.com/sift-128-euclidean.hdf5"
 _YFCC10M = "https://dl.fbaipublicfiles.com/billion-scale-ann-benchmarks/yfcc100M/base.10M.u8bin"

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from vqkit.errors import InputError
-from vqkit.run import Run
+from vqkit.runtime.run import Run
 
 _CHUNK = 1 << 20
 

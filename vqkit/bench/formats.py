@@ -6,10 +6,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.errors import optional_module
-from vqkit.vectors.bigann import write_fbin
-from vqkit.vectors.texmex import write_texmex
+from vqkit.runtime.arrays import Array
+from vqkit.vectors.formats.bigann import write_fbin
+from vqkit.vectors.formats.texmex import write_texmex
 
 
 def _to_file(write: Callable[..., None]) -> Callable[[Path, Array], None]:

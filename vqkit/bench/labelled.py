@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.bench.download import download
 from vqkit.bench.settings import Settings
 from vqkit.errors import InputError, optional_module
-from vqkit.space import unit_rows
+from vqkit.runtime.arrays import Array
 from vqkit.vectors.opening import open_vectors
+from vqkit.vectors.space import unit_rows
 
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
 _CLUTO = "https://raw.githubusercontent.com/ntyaan/some-datasets/d49394e94af36de59b385f23855e82014fad8750/datasets_cluto_20171213/CLUTO/"

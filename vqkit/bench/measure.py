@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from vqkit.arrays import Array, spans
-from vqkit.faiss_runtime import load_faiss
+from vqkit.engine.exact import nearest
 from vqkit.index.recall import Truth
-from vqkit.nearest import nearest
-from vqkit.run import Run
+from vqkit.runtime.arrays import Array, spans
+from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.runtime.run import Run
 from vqkit.vectors.base import ArrayVectors
 
 Value = TypeVar("Value")

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vqkit.arrays import spans
 from vqkit.bench.measure import brief, run_python
 from vqkit.bench.peers import is_installed
 from vqkit.bench.report import Row
 from vqkit.errors import optional_module
+from vqkit.runtime.arrays import spans
 from vqkit.vectors.base import Vectors
 
 _SHARDS = 8

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.bench.measure import timed
-from vqkit.faiss_runtime import load_faiss
-from vqkit.space import unit_rows
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.vectors.space import unit_rows
 
 Train = Callable[[Array, int], Array]
 

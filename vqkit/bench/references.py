@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.errors import optional_module
+from vqkit.runtime.arrays import Array
 
 
 def lloyd(rows: Array, centers: Array) -> tuple[Array, Array]:

@@ -12,11 +12,11 @@ from typing import Any
 import click
 from threadpoolctl import threadpool_info
 
+from vqkit.cli.plots import panels
 from vqkit.cli.reporting import show
 from vqkit.errors import InputError
 from vqkit.kernels.tile import VERSION
-from vqkit.output import replacing
-from vqkit.plots import panels
+from vqkit.runtime.output import replacing
 
 Row = dict[str, Any]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from vqkit.faiss_runtime import load_faiss
-from vqkit.registry import installed
-from vqkit.run import available_threads
+from vqkit.registry.plugins import installed
+from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.runtime.run import available_threads
 
 
 @dataclass(frozen=True)

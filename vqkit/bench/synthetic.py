@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vqkit.arrays import Array, spans
+from vqkit.runtime.arrays import Array, spans
 
 
 class Topics:

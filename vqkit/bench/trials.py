@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 import vqkit
-from vqkit.arrays import Array
 from vqkit.bench.measure import brief
 from vqkit.bench.report import Row
-from vqkit.guard import checked_partition
-from vqkit.registry import installed
+from vqkit.registry.guard import checked_partition
+from vqkit.registry.plugins import installed
+from vqkit.runtime.arrays import Array
 
 UNTIL_CONVERGED = "lloyd:passes=10000"
 

@@ -44,7 +44,7 @@ def _map_rows(
 
 
 def _refuse_replacing(output: str | None, codebook: str) -> None:
-    from vqkit.output import check_output
+    from vqkit.runtime.output import check_output
 
     if output is not None and not output.rstrip("/").lower().endswith(".lance"):
         check_output(output, [codebook])
@@ -93,7 +93,7 @@ def inspect(
     **options: Any,
 ) -> None:
     """Show what a codebook is, and whether it still fits some data."""
-    from vqkit import plots
+    from vqkit.cli import plots
 
     if check and not data:
         raise vqkit.InputError("--check needs --data")
@@ -103,7 +103,7 @@ def inspect(
     old = book.statistics
     facts: dict[str, Any] = {
         "factory": book.factory,
-        "k": book.layout.lists or None,
+        "k": book.parsed_factory.lists or None,
         "distance": book.distance,
         "dim": book.dim,
     }

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from vqkit.errors import InputError
-from vqkit.job_options import DEFAULT_REFINER, DEFAULT_SEEDER
+from vqkit.training.options import DEFAULT_REFINER, DEFAULT_SEEDER
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -83,9 +83,9 @@ def build(
     **options: Any,
 ) -> None:
     """Build a faiss index of DATA."""
-    from vqkit.output import check_output
+    from vqkit.runtime.output import check_output
 
-    layout = k_or_factory(k, factory)
+    wanted = k_or_factory(k, factory)
     refuse_table_name(output, "an index", ".faiss")
     seconds = stopwatch()
     target = check_output(
@@ -94,7 +94,7 @@ def build(
     vectors = open_data(data, options, [output], options["ids"])
     index = vqkit.build(
         vectors,
-        layout,
+        wanted,
         on_disk=target.parent if on_disk == "" else on_disk,
         **options,
     )
@@ -144,7 +144,7 @@ def update(
     """Add rows to an index, or remove them."""
     import numpy as np
 
-    from vqkit.output import check_output
+    from vqkit.runtime.output import check_output
     from vqkit.vectors.values import integers_if_plain, is_values_file
 
     if not add and (remove is None or ids is not None):
@@ -197,7 +197,7 @@ def search(
     **options: Any,
 ) -> None:
     """Find the nearest rows of QUERIES. Without -o or --truth, print them."""
-    from vqkit.index import hits
+    from vqkit.cli import hits
     from vqkit.index.recall import read_truth
 
     vectors = vqkit.open_vectors(list(queries), key, role="query")

@@ -21,7 +21,7 @@ def open_data(
     data: tuple[str, ...], options: dict[str, Any], outputs: list[str | None], *side: str | None
 ) -> "vqkit.Vectors":
     """Open the input, and refuse outputs that can't be written or that would replace it."""
-    from vqkit.output import check_output
+    from vqkit.runtime.output import check_output
     from vqkit.vectors.values import side_columns
 
     side = (*side, options.get("weights"))

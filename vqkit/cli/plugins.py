@@ -11,8 +11,8 @@ from vqkit.cli.flags import json_option
 
 
 def _listing() -> list[dict[str, Any]]:
-    from vqkit.plugin_options import fields_of
-    from vqkit.registry import KINDS, installed
+    from vqkit.registry.options import fields_of
+    from vqkit.registry.plugins import KINDS, installed
 
     registry = installed()
 

@@ -36,17 +36,17 @@ def train(
     """Train a codebook on a sample of DATA."""
     from vqkit.codebook.book import is_codebook_file
 
-    layout = k_or_factory(k, factory)
+    wanted = k_or_factory(k, factory)
     refuse_table_name(output, "a codebook", ".h5")
     seconds = stopwatch()
     if options["init"] is not None and is_codebook_file(options["init"]):
         options["init"] = vqkit.load_codebook(options["init"])  # which may then be replaced
     vectors = open_data(data, options, [output])
-    book = vqkit.train(vectors, layout, **options)
+    book = vqkit.train(vectors, wanted, **options)
     book.save(output)
     facts = {
         "factory": book.factory,
-        "k": book.layout.lists or None,
+        "k": book.parsed_factory.lists or None,
         "distance": book.distance,
         "rows": len(vectors),
         "dim": vectors.dim,
@@ -84,9 +84,9 @@ def cluster(
     **options: Any,
 ) -> None:
     """Label every row of DATA, and score the clusters."""
-    from vqkit import plots
-    from vqkit.memory import Memory
-    from vqkit.registry import installed
+    from vqkit.cli import plots
+    from vqkit.registry.plugins import installed
+    from vqkit.runtime.memory import Memory
     from vqkit.vectors.values import class_numbers, row_values
 
     seconds = stopwatch()

@@ -1,151 +1,136 @@
-"""The Codebook type."""
+"""The Codebook type: its contents, with a method for each thing that users do with them."""
 
-import dataclasses
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from vqkit.arrays import Array, even_spans
-from vqkit.codebook.factory import Factory
-from vqkit.codebook.statistics import Statistics
+from vqkit.codebook.codec import codec_of
+from vqkit.codebook.contents import Contents
+from vqkit.codebook.to_faiss import make_layers
+from vqkit.engine.exact import nearest
 from vqkit.errors import InputError
-from vqkit.job_options import ROW_OPTIONS, Options, require_known
-from vqkit.nearest import nearest
-from vqkit.output import PathLike, check_npy_output, collect
-from vqkit.ray_workers import start_workers
-from vqkit.run import Run
-from vqkit.space import Space
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.keywords import public
+from vqkit.runtime.output import PathLike
+from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 from vqkit.vectors.opening import Data, is_readable, open_vectors
-from vqkit.workers import BLOCK_BYTES
-
-if TYPE_CHECKING:
-    from vqkit.codebook.codec import Codec
+from vqkit.vectors.space import Space
+from vqkit.workers.starting import RowTask
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Codebook:
-    """Centers and quantizer tables, with the space that they lie in. It is plain data."""
+class Codebook(Contents):
+    """Centers (centroids) and quantizer tables, with the space that they lie in.
 
-    distance: str
-    dim: int
-    """The width of the rows that it takes."""
-    space: Space
-    layout: Factory
-    centers: Array | None = None
-    """(k, d) float32, in the space, before any rotation."""
-    offset: Array | None = None
-    """Subtracted before coding and searching, where data lies far from the origin."""
-    center_length: float = 1.0
-    """Unit centers are scaled to this length before residuals are taken."""
-    rotation: Array | None = None
-    """OPQ's matrix A. A row x becomes `x @ A.T`."""
-    pq: Array | None = None
-    """(sub-vectors, centers, width)."""
-    rq: Array | None = None
-    """(stages, 256, d)."""
-    calibration: Array | None = None
-    """What faiss fits itself to: SQ8's ranges, RaBitQ's center, or squared lengths for RQ."""
-    provenance: Mapping[str, Any] = field(default_factory=dict)
-    statistics: Statistics = field(default_factory=Statistics)
+    It is plain data, and holds no threads, files or faiss objects. `train` makes one, and
+    `load_codebook` opens one.
 
-    @property
-    def factory(self) -> str:
-        """The faiss factory string of the index that it makes."""
-        return str(self.layout)
+    Attributes:
+        centers: The IVF centers, float32 of shape (k, columns), or None if it has none.
+        factory: The faiss factory string of the index that it makes.
+        distance: The distance that it was trained under.
+        dim: The width of the rows that it takes.
+        space: The map from rows to the points that the centers lie among.
+        provenance: How it was made: the plugins, the seed, the rows and the sample.
+        statistics: The list sizes and errors of its training rows.
+    """
 
-    def require_centers(self) -> Array:
-        if self.centers is None:
-            raise InputError(f"this codebook, {self.factory}, has no IVF centers")
-        return self.centers
+    @public
+    def assign(
+        self,
+        data: Data,
+        out: PathLike | None = None,
+        *,
+        key: str | None = None,
+        threads: int | None = None,
+        memory: int | str | None = None,
+        ray: str | None = None,
+        progress: bool = False,
+    ) -> Array:
+        """Find each row's exactly nearest center.
 
-    def assign(self, data: Data, out: PathLike | None = None, **options: Any) -> Array:
-        """Each row's exactly nearest center, as int32.
+        Args:
+            data: The rows, of shape (rows, dim), in any form that `train` takes.
 
-        With `out`, labels stream to that .npy file. The options are `key`, `threads`, `memory`,
-        `ray` and `progress`.
+        Returns:
+            The centers' numbers, int32 of shape (rows,).
+
+        Example:
+            >>> book = vqkit.train([[0, 0], [0, 1], [9, 9], [9, 8]], 2)
+            >>> book.centers[book.assign([[8, 8]])].tolist()
+            [[9.0, 8.5]]
         """
-        task = partial(_assign_block, self.space.for_labels(), self.require_centers())
-        return self._map_rows(task, data, (), np.int32, out, "Assigning", options)
+        on_block = partial(_assign_block, self.space.for_labels(), self.require_centers())
+        task = RowTask("Assigning", on_block, np.dtype(np.int32), self._search_bytes)
+        return task.run(self._open(data, key), out, Run(0, threads, memory, progress), ray)
 
-    def encode(self, data: Data, out: PathLike | None = None, **options: Any) -> Array:
-        """Each row's code as uint8, laid out as faiss's `sa_encode` does.
+    @public
+    def encode(
+        self,
+        data: Data,
+        out: PathLike | None = None,
+        *,
+        key: str | None = None,
+        threads: int | None = None,
+        memory: int | str | None = None,
+        ray: str | None = None,
+        progress: bool = False,
+    ) -> Array:
+        """Compress rows to codes, which `decode` turns back into rows.
 
-        Options as for `assign`.
+        Args:
+            data: The rows, of shape (rows, dim), in any form that `train` takes.
+
+        Returns:
+            uint8 of shape (rows, bytes): the number of the row's list, if there are lists, and
+            then its code, as in faiss's `sa_encode`.
+
+        Example:
+            >>> rows = np.random.default_rng(0).normal(size=(500, 8))
+            >>> vqkit.train(rows, "IVF4,PQ2").encode(rows).shape
+            (500, 3)
         """
-        codec = self.codec
-        return self._map_rows(
-            codec.standalone_codes,
-            data,
-            (codec.standalone_size,),
-            np.uint8,
-            out,
-            "Encoding",
-            options,
-        )
+        codec = codec_of(self)
+        code = np.dtype((np.uint8, (codec.standalone_size,)))
+        task = RowTask("Encoding", codec.standalone_codes, code, self._search_bytes)
+        return task.run(self._open(data, key), out, Run(0, threads, memory, progress), ray)
 
-    def decode(self, codes: Any) -> Array:
-        """The float32 rows that codes stand for, in the data's units."""
-        points = self.codec.decode(np.asarray(codes), self.rotation, self.offset)
+    def decode(self, codes: ArrayLike) -> Array:
+        """Reconstruct rows from their codes.
+
+        Args:
+            codes: What `encode` gave, uint8 of shape (rows, bytes).
+
+        Returns:
+            float32 of shape (rows, dim), in the data's units.
+        """
+        points = codec_of(self).decode(np.asarray(codes), self.rotation, self.offset)
         return self.space.restore(points)
 
     def to_faiss(self) -> Any:
         """A trained, empty faiss index that takes raw rows."""
-        from vqkit.codebook.to_faiss import make_parts
-
-        return make_parts(self).frozen().assemble()
+        return make_layers(self).frozen().assemble()
 
     def save(self, path: PathLike) -> None:
-        """Write the HDF5 file."""
-        from vqkit.codebook.file import write_codebook
+        """Write the HDF5 file `path`. An earlier file there is replaced only by a whole one."""
+        from vqkit.codebook.file import write_codebook  # h5py is slow to load
 
         write_codebook(self, path)
 
-    @cached_property
-    def codec(self) -> "Codec":
-        """What turns raw rows into this codebook's codes."""
-        from vqkit.codebook.codec import Codec
-        from vqkit.codebook.to_faiss import make_parts
-
-        plain = dataclasses.replace(self.layout, links=0, refined=False)
-        return Codec(make_parts(dataclasses.replace(self, layout=plain)))
-
-    def _map_rows(
-        self,
-        task: Any,
-        data: Data,
-        row_shape: tuple[int, ...],
-        dtype: Any,
-        out: PathLike | None,
-        title: str,
-        options: dict[str, Any],
-    ) -> Array:
-        require_known(options, ROW_OPTIONS)
-        asked = Options(**options)
-        vectors = open_vectors(data, asked.key)
+    def _open(self, data: Data, key: str | None) -> Vectors:
+        vectors = open_vectors(data, key)
         vectors.require_dim(self.dim, "the codebook")
-        shape, k = (len(vectors), *row_shape), self.layout.lists
-        with Run(0, asked.threads, asked.memory, asked.progress) as run:
-            if out is None:
-                size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-                run.memory.reserve(size, "keeping the result", "Or stream it to a file with out=")
-            else:
-                check_npy_output(out, vectors.files())
-            run.memory.require(
-                min(4 * BLOCK_BYTES, 16 * len(vectors) * self.dim) + 16 * k * self.dim,
-                title.lower(),
-            )
-            blocks = even_spans(len(vectors), max(1, BLOCK_BYTES // (4 * self.dim + 64)))
-            with start_workers(run, asked.ray) as workers:
-                return collect(workers.map_blocks(task, vectors, blocks, title), shape, dtype, out)
+        return vectors
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "codec"}
+    @property
+    def _search_bytes(self) -> int:
+        return 16 * self.parsed_factory.lists * self.dim
 
     def __repr__(self) -> str:
         return f"<Codebook {self.factory}, {self.dim} columns, {self.distance}>"
@@ -156,13 +141,13 @@ def _assign_block(space: Space, centers: Array, block: Vectors, run: Run) -> Arr
 
 
 def load_codebook(path: PathLike) -> Codebook:
-    """Open a file that `Codebook.save` wrote."""
+    """Open the HDF5 file `path`, which `Codebook.save` wrote. A damaged one is an InputError."""
     from vqkit.codebook.file import read_codebook
 
-    return Codebook(**read_codebook(path))
+    return Codebook(**vars(read_codebook(path)))
 
 
-def as_codebook(given: Any) -> Codebook:
+def as_codebook(given: object) -> Codebook:
     """A codebook itself, or the one at a path."""
     if not isinstance(given, Codebook | str | os.PathLike):
         raise InputError(f"a codebook must be a Codebook or its path, not {type(given).__name__}")

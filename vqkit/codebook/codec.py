@@ -1,63 +1,71 @@
 """Turning rows into an index's codes, and back."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from vqkit.arrays import Array, row_blocks, spans
-from vqkit.codebook.parts import Parts, vector_view
-from vqkit.codebook.product_codes import ProductCoder
+from vqkit.codebook.contents import Contents
+from vqkit.codebook.layers import Layers, vector_view
+from vqkit.codebook.to_faiss import make_layers
+from vqkit.engine.exact import nearest
 from vqkit.errors import InputError
-from vqkit.faiss_runtime import load_faiss, serial_faiss, times_transposed
-from vqkit.nearest import nearest
-from vqkit.run import Run
-from vqkit.space import unit_rows
+from vqkit.runtime.arrays import Array, row_blocks, spans
+from vqkit.runtime.faiss_loader import load_faiss, serial_faiss, times_transposed
+from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
+from vqkit.vectors.space import unit_rows
 from vqkit.vectors.views import Transformed
+
+if TYPE_CHECKING:
+    from vqkit.codebook.codes.product_coder import ProductCoder
 
 _SLOW_BLOCK = 512  # rows at a time for RQ, whose beam search takes long
 
 
 class Codec:
-    """Codes raw rows as these parts' core stores them. A pickle of it holds the whole core."""
+    """Codes raw rows as these layers' core stores them. A pickle of it holds the whole core."""
 
-    def __init__(self, parts: Parts) -> None:
-        self.parts, self._core = parts, parts.core
+    def __init__(self, layers: Layers) -> None:
+        self.layers, self._core = layers, layers.core
 
     def __reduce__(self) -> Any:
-        return _restore, (load_faiss().serialize_index(self.parts.assemble()),)
+        return _restore, (load_faiss().serialize_index(self.layers.assemble()),)
 
     @cached_property
     def centers(self) -> Array:
         return np.asarray(self._core.quantizer.reconstruct_n(0, self._core.nlist))
 
     @cached_property
-    def _product(self) -> ProductCoder | None:
+    def _product(self) -> "ProductCoder | None":
+        from vqkit.codebook.codes.product_coder import ProductCoder  # it loads the compiler
+
         pq = getattr(self._core, "pq", None)
         if pq is None or pq.nbits not in (4, 8):
             return None
         return ProductCoder(vector_view(pq.centroids).reshape(pq.M, pq.ksub, pq.dsub))
 
     def _transform(self, rows: Array) -> Array:
-        return self.parts.transform(rows)  # a method of the codec can be pickled
+        return self.layers.transform(rows)  # a method of the codec can be pickled
 
     def view(self, vectors: Vectors) -> Vectors:
         """Raw rows as the core sees them."""
         return (
             Transformed(vectors, self._transform, self._core.d)
-            if self.parts.transforms
+            if self.layers.transforms
             else vectors
         )
 
     def label_view(self, vectors: Vectors) -> Vectors:
         """Raw rows such that the nearest of `label_centers` is their list."""
         view = self.view(vectors)
-        return Transformed(view, unit_rows, view.dim) if self.parts.inner_product else view
+        return Transformed(view, unit_rows, view.dim) if self.layers.inner_product else view
 
     @property
     def label_centers(self) -> Array:
-        return unit_rows(self.centers) if self.parts.inner_product else self.centers
+        return unit_rows(self.centers) if self.layers.inner_product else self.centers
 
     def codes(self, vectors: Vectors, run: Run, lists: Array | None = None) -> Array:
         """The rows' codes, for storing in these lists."""
@@ -94,7 +102,7 @@ class Codec:
 
     def standalone_codes(self, vectors: Vectors, run: Run) -> Array:
         """Codes that start with the number of their list, in as few little-endian bytes as do."""
-        if not self.parts.has_lists:
+        if not self.layers.has_lists:
             return self.codes(vectors, run)
         lists = nearest(self.label_view(vectors), self.label_centers, run)[0]
         numbers = (
@@ -109,7 +117,7 @@ class Codec:
                 f"codes must be uint8 with {self.standalone_size} columns, not"
                 f" {codes.dtype} of shape {codes.shape}"
             )
-        if self.parts.has_lists and len(codes):
+        if self.layers.has_lists and len(codes):
             numbers = np.zeros(len(codes), np.uint32)
             for place in range(self._core.coarse_code_size()):
                 numbers |= codes[:, place].astype(np.uint32) << 8 * place
@@ -132,5 +140,16 @@ class Codec:
         return points
 
 
+_CODECS: WeakKeyDictionary[Contents, Codec] = WeakKeyDictionary()
+
+
+def codec_of(book: Contents) -> Codec:
+    """What turns raw rows into a codebook's codes. It is kept for as long as the codebook is."""
+    if book not in _CODECS:
+        plain = replace(book.parsed_factory, links=0, refined=False)
+        _CODECS[book] = Codec(make_layers(replace(book, parsed_factory=plain)))
+    return _CODECS[book]
+
+
 def _restore(serialized: Array) -> Codec:
-    return Codec(Parts.of(load_faiss().deserialize_index(np.array(serialized))))
+    return Codec(Layers.of(load_faiss().deserialize_index(np.array(serialized))))

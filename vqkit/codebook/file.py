@@ -1,41 +1,33 @@
 """The codebook's HDF5 file. docs/file-format.md describes it."""
 
-from __future__ import annotations
-
 import io
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
 
-from vqkit.arrays import Array
+from vqkit.codebook.contents import Contents
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.statistics import Statistics
 from vqkit.errors import InputError
-from vqkit.output import PathLike, replacing
-from vqkit.space import Space
-from vqkit.vectors.hdf5 import CODEBOOK_FORMAT, open_hdf5
-
-if TYPE_CHECKING:
-    from vqkit.codebook.book import Codebook
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.output import PathLike, replacing
+from vqkit.vectors.formats.hdf5 import CODEBOOK_FORMAT, open_hdf5
+from vqkit.vectors.space import Space
 
 FORMAT_VERSION = 1
 
-_TABLES = {
-    "centers": "coarse/centers",
-    "offset": "index/offset",
-    "calibration": "index/calibration",
-    "rotation": "rotation/matrix",
-    "pq": "pq/centers",
-    "rq": "rq/centers",
-}
+_CENTERS, _OFFSET, _ROTATION = "coarse/centers", "index/offset", "rotation/matrix"
 _SPACE_FLAGS = ("normalize", "unit_centers", "inner_product")
 _FIGURES = ("distortion", "expected_distortion", "code_error")
 
 
-def write_codebook(book: Codebook, path: PathLike) -> None:
+def _tables(book: Contents) -> dict[str, Array | None]:
+    return {_CENTERS: book.centers, _OFFSET: book.offset, _ROTATION: book.rotation, **book.tables}
+
+
+def write_codebook(book: Contents, path: PathLike) -> None:
     # HDF5 can't recover from a full disk, so the file is made in memory.
     image = io.BytesIO()
     # The layout of 1.10 has checksums on all structure.
@@ -56,8 +48,8 @@ def write_codebook(book: Codebook, path: PathLike) -> None:
         for name, values in book.space.arrays().items():
             put(f"space/{name}", values)
         file.create_group("index").attrs["center_length"] = book.center_length
-        for attribute, name in _TABLES.items():
-            put(name, getattr(book, attribute))
+        for name, table in _tables(book).items():
+            put(name, table)
         figures = {name: getattr(book.statistics, name) for name in _FIGURES}
         file.create_group("statistics").attrs.update(
             {n: v for n, v in figures.items() if v is not None}
@@ -70,8 +62,7 @@ def write_codebook(book: Codebook, path: PathLike) -> None:
         temporary.write_bytes(image.getbuffer())
 
 
-def read_codebook(path: PathLike) -> dict[str, Any]:
-    """The fields of the Codebook in this file."""
+def read_codebook(path: PathLike) -> Contents:
     source = Path(path).expanduser()
     if source.is_file() and source.suffix.lower() in (".faiss", ".index"):
         raise InputError(f"{source} is named like an index, but a codebook is needed here")
@@ -107,37 +98,38 @@ def read_codebook(path: PathLike) -> dict[str, Any]:
             for name, value in file["statistics"].attrs.items()
             if name in _FIGURES
         }
-        fields = {
-            "distance": record["distance"],
-            "dim": int(file.attrs["dim"]),
-            "space": Space(get("space/shift"), get("space/scale"), get("space/matrix"), **flags),
-            "layout": Factory.parse(record["factory"]),
-            "center_length": float(file["index"].attrs["center_length"]),
-            "provenance": record["provenance"],
-            "statistics": Statistics(get("statistics/sizes"), **figures),
-            **{attribute: get(name) for attribute, name in _TABLES.items()},
-        }
-        _check_shapes(fields)
-    return fields
+        dim, factory = int(file.attrs["dim"]), Factory.parse(record["factory"])
+        space = Space(get("space/shift"), get("space/scale"), get("space/matrix"), **flags)
+        space.check(dim)
+        code_shapes = factory.codes.table_shapes(space.output_dim(dim), bool(factory.lists))
+        book = Contents(
+            record["distance"],
+            dim,
+            space,
+            factory,
+            centers=get(_CENTERS),
+            offset=get(_OFFSET),
+            center_length=float(file["index"].attrs["center_length"]),
+            rotation=get(_ROTATION),
+            tables={name: table for name in code_shapes if (table := get(name)) is not None},
+            provenance=record["provenance"],
+            statistics=Statistics(get("statistics/sizes"), **figures),
+        )
+        _check_shapes(book)
+    return book
 
 
-def _check_shapes(fields: dict[str, Any]) -> None:
+def _check_shapes(book: Contents) -> None:
     """faiss and the kernels trust these shapes."""
-    layout, space = fields["layout"], fields["space"]
-    space.check(fields["dim"])
-    dim, parts = space.output_dim(fields["dim"]), layout.parts
-    calibration = {"SQ8": (2 * dim,), "RaBitQ": None if layout.lists else (dim,)}.get(layout.codec)
-    if layout.codec == "RQ":
-        calibration = (np.size(fields["calibration"]),)
+    factory, dim, tables = book.parsed_factory, book.space.output_dim(book.dim), _tables(book)
+    factory.codes.check(dim, book.space.inner_product)
     wanted = {
-        "centers": (layout.lists, dim) if layout.lists else None,
-        "offset": None if fields["offset"] is None else (dim,),
-        "calibration": calibration,
-        "rotation": (dim, dim) if layout.rotated else None,
-        "pq": (parts, 1 << layout.bits, dim / parts) if layout.codec == "PQ" else None,
-        "rq": (parts, 256, dim) if layout.codec == "RQ" else None,
+        _CENTERS: (factory.lists, dim) if factory.lists else None,
+        _OFFSET: None if book.offset is None else (dim,),
+        _ROTATION: (dim, dim) if factory.rotated else None,
+        **factory.codes.table_shapes(dim, bool(factory.lists)),
     }
-    for attribute, shape in wanted.items():
-        found = None if fields[attribute] is None else fields[attribute].shape
+    for name, shape in wanted.items():
+        found = None if (table := tables.get(name)) is None else table.shape
         if found != shape:
-            raise ValueError(f"{layout} needs {_TABLES[attribute]} of shape {shape}, not {found}")
+            raise ValueError(f"{factory} needs {name} of shape {shape}, not {found}")

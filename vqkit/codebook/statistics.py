@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vqkit.arrays import Array
+from vqkit.runtime.arrays import Array
 
 if TYPE_CHECKING:
-    from vqkit.sums import Sums
+    from vqkit.engine.sums import Sums
 
 
 @dataclass(frozen=True, eq=False)

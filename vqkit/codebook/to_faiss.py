@@ -1,60 +1,38 @@
-"""A codebook as the trained, empty parts of a faiss index."""
+"""A codebook as the trained, empty layers of a faiss index."""
 
-from __future__ import annotations
-
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
-from vqkit.codebook.parts import Parts
-from vqkit.faiss_runtime import linear_transform, load_faiss, serial_faiss, times_transposed
-
-if TYPE_CHECKING:
-    from vqkit.codebook.book import Codebook
+from vqkit.codebook.contents import Contents
+from vqkit.codebook.layers import Layers
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import linear_transform, load_faiss, serial_faiss, times_transposed
 
 
-def core_centers(book: Codebook) -> Array:
+def core_centers(book: Contents) -> Array:
     """The centers as the index's core sees them: scaled, shifted and rotated."""
     centers = book.require_centers() * np.float32(book.center_length)
     centers = centers if book.offset is None else centers - book.offset
     return centers if book.rotation is None else times_transposed(centers, book.rotation)
 
 
-def make_parts(book: Codebook) -> Parts:
-    layout, dim = book.layout, book.space.output_dim(book.dim)
+def make_layers(book: Contents) -> Layers:
+    factory, dim = book.parsed_factory, book.space.output_dim(book.dim)
     with serial_faiss() as faiss:
         metric = faiss.METRIC_INNER_PRODUCT if book.space.inner_product else faiss.METRIC_L2
-        codec = replace(layout, fast_scan=False).codec_text + "np" * (layout.codec == "PQ")
-        core = faiss.index_factory(dim, ",".join(filter(None, [layout.lists_text, codec])), metric)
-        if layout.lists:
+        text = ",".join(filter(None, [factory.lists_text, factory.codes.faiss_text]))
+        core = faiss.index_factory(dim, text, metric)
+        if factory.lists:
             quantizer = faiss.downcast_index(core.quantizer)
-            if layout.links:
+            if factory.links:
                 quantizer.hnsw.efSearch = 64  # faiss's 16 misses a row's nearest center too often
             quantizer.add(core_centers(book))
-            core.nprobe = min(layout.lists, max(2, round(layout.lists**0.5 / 2)))
-        _fill_tables(faiss, core, book)
+            core.nprobe = min(factory.lists, max(2, round(factory.lists**0.5 / 2)))
         core.is_trained = True
-        if layout.lists and layout.codec == "PQ" and not layout.fast_scan:
-            core.precompute_table()
-        exact = faiss.IndexFlat(dim, metric) if layout.refined else None
-    return Parts(core, tuple(_transforms(book, dim)), exact, fast_scan=layout.fast_scan)
-
-
-def _fill_tables(faiss: Any, core: Any, book: Codebook) -> None:
-    calibration = book.calibration
-    if book.pq is not None:
-        faiss.copy_array_to_vector(book.pq.ravel(), core.pq.centroids)
-    elif book.rq is not None and calibration is not None:
-        faiss.copy_array_to_vector(book.rq.ravel(), core.rq.codebooks)
-        core.rq.is_trained = True
-        core.rq.compute_codebook_tables()
-        core.rq.train_norm(len(calibration), faiss.swig_ptr(calibration))
-    elif calibration is not None:
-        faiss.copy_array_to_vector(
-            calibration, core.sq.trained if book.layout.codec == "SQ8" else core.center
-        )
+        factory.codes.fill_faiss(core, book.tables)
+        exact = faiss.IndexFlat(dim, metric) if factory.refined else None
+    return Layers(core, tuple(_transforms(book, dim)), exact, fast_scan=factory.codes.fast_scan)
 
 
 def _subtracting(point: Array) -> Any:
@@ -65,7 +43,7 @@ def _subtracting(point: Array) -> Any:
     return transform
 
 
-def _transforms(book: Codebook, dim: int) -> list[Any]:
+def _transforms(book: Contents, dim: int) -> list[Any]:
     """The space, the offset and the rotation, so that plain faiss takes raw rows."""
     space, transforms = book.space, []
     if space.shift is not None:

@@ -3,9 +3,11 @@
 import math
 from dataclasses import replace
 
+from vqkit.codebook.codes.product import ProductCodes
+from vqkit.codebook.codes.scalar import ScalarCodes
 from vqkit.codebook.factory import Factory
 from vqkit.errors import InputError
-from vqkit.memory import format_size
+from vqkit.runtime.memory import format_size
 
 _FEWEST_ROWS_FOR_LISTS = 4096
 _GRAPH_FROM = 1 << 16  # lists; with more, probing them all costs more than reading the rows
@@ -24,19 +26,19 @@ def choose_factory(
     if lists is None:
         lists = default_lists(count) if count >= _FEWEST_ROWS_FOR_LISTS else 0
     exact = Factory(lists, links=32 if lists > _GRAPH_FROM else 0)
-    layouts = [exact, replace(exact, codec="SQ8")]
+    factories = [exact, replace(exact, codes=ScalarCodes())]
     for bits in (8, 4):
-        layouts += [
-            replace(exact, codec="PQ", parts=parts, bits=bits, rotated=rotated)
-            for parts in range(dim // 2, 0, -1)
-            if dim % parts == 0 and count >= 1 << bits
+        factories += [
+            replace(exact, codes=ProductCodes(subvectors, bits), rotated=rotated)
+            for subvectors in range(dim // 2, 0, -1)
+            if dim % subvectors == 0 and count >= 1 << bits
             for rotated in ((True, False) if dim in _ROTATED_DIMS else (False,))
         ]
-    layouts.sort(key=lambda layout: -layout.code_bytes(dim))
-    for layout in layouts:
-        if max_size is None or layout.index_bytes(count, dim, spill) <= max_size:
-            return layout
-    smallest = min(layouts, key=lambda layout: layout.index_bytes(count, dim, spill))
+    factories.sort(key=lambda factory: -factory.codes.code_bytes(dim))
+    for factory in factories:
+        if max_size is None or factory.index_bytes(count, dim, spill) <= max_size:
+            return factory
+    smallest = min(factories, key=lambda factory: factory.index_bytes(count, dim, spill))
     raise InputError(
         f"no index of {count:,} rows fits in max_size = {format_size(max_size or 0)}."
         f" The smallest, {smallest}, takes {format_size(smallest.index_bytes(count, dim, spill))}."

@@ -13,10 +13,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.errors import InputError
-from vqkit.faiss_runtime import load_faiss
-from vqkit.output import check_output, replacing
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.runtime.output import check_output, replacing
 
 
 def disk_lists(core: Any) -> Any:

@@ -4,30 +4,27 @@ from functools import partial
 
 import numpy as np
 
-from vqkit.arrays import Array, even_spans, spans
 from vqkit.codebook.codec import Codec
-from vqkit.faiss_runtime import linear_transform, serial_faiss
-from vqkit.kernels.least import keep_least
-from vqkit.run import Run
+from vqkit.kernels.least import keep_least, merge_least
+from vqkit.runtime.arrays import Array, even_spans, spans
+from vqkit.runtime.faiss_loader import linear_transform, serial_faiss
+from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
-from vqkit.workers import BLOCK_BYTES, Workers
+from vqkit.workers.local import BLOCK_BYTES, Workers
 
 
-def _best(costs: list[Array], rows: list[Array], depth: int) -> tuple[Array, Array]:
-    all_costs = np.hstack(costs)
-    order = np.argsort(all_costs, axis=1, kind="stable")[:, :depth]
-    return np.take_along_axis(all_costs, order, 1), np.take_along_axis(np.hstack(rows), order, 1)
+def _nothing_found(queries: int, depth: int) -> tuple[Array, Array]:
+    return np.full((queries, depth), np.inf, np.float32), np.full((queries, depth), -1, np.int64)
 
 
 def _neighbors_in_block(
     codec: Codec, queries: Array, depth: int, block: Vectors, run: Run
 ) -> tuple[Array, Array]:
-    view, inner_product = codec.view(block), codec.parts.inner_product
+    view, inner_product = codec.view(block), codec.layers.inner_product
     slopes = linear_transform(queries * (-1 if inner_product else -2))
 
     def search_stripe(stripe: slice) -> tuple[Array, Array]:
-        costs = np.full((len(queries), depth), np.inf, np.float32)
-        found = np.full(costs.shape, -1, np.int64)
+        costs, found = _nothing_found(len(queries), depth)
         for rows in spans(stripe.stop - stripe.start, max(64, (1 << 18) // len(queries))):
             run.checkpoint()
             first = stripe.start + rows.start
@@ -41,10 +38,11 @@ def _neighbors_in_block(
             keep_least(products, norms, first, costs, found)
         return costs, found
 
-    costs, rows = zip(
-        *run.map(search_stripe, even_spans(len(view), max(4096, len(view) // 8 + 1))), strict=True
+    (least, found), *others = run.map(
+        search_stripe, even_spans(len(view), max(4096, len(view) // 8 + 1))
     )
-    least, found = _best(list(costs), list(rows), depth)
+    for more_costs, more in others:
+        merge_least(least, found, more_costs, more)
     return least if inner_product else least + np.vecdot(queries, queries)[:, None], found
 
 
@@ -53,11 +51,11 @@ def true_neighbors(
 ) -> tuple[Array, Array]:
     """By exact search in the index's space: each raw query's least costs, and those rows."""
     depth = min(depth, len(vectors))
-    task = partial(_neighbors_in_block, codec, codec.parts.transform(queries), depth)
+    task = partial(_neighbors_in_block, codec, codec.layers.transform(queries), depth)
     blocks = even_spans(len(vectors), max(1024, BLOCK_BYTES // (4 * vectors.dim)))
-    costs, rows = np.empty((len(queries), 0), np.float32), np.empty((len(queries), 0), np.int64)
+    costs, rows = _nothing_found(len(queries), depth)
     for block, (more_costs, more) in zip(
         blocks, workers.map_blocks(task, vectors, blocks, "Measuring"), strict=True
     ):
-        costs, rows = _best([costs, more_costs], [rows, more + block.start], depth)
+        merge_least(costs, rows, more_costs, more + block.start)
     return costs, rows

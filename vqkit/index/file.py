@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vqkit.arrays import Array
-from vqkit.codebook.parts import Parts
+from vqkit.codebook.layers import Layers
 from vqkit.errors import InputError, reading
-from vqkit.faiss_runtime import load_faiss, serial_faiss
 from vqkit.index.disk import ListsFile, disk_lists
 from vqkit.index.settings import Settings
-from vqkit.memory import Memory
-from vqkit.output import PathLike, check_output, replacing
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
+from vqkit.runtime.memory import Memory
+from vqkit.runtime.output import PathLike, check_output, replacing
 
 _MARK, _FORMAT_VERSION = b"vqkit-index", 1
 _TAIL = 8 + len(_MARK)  # the record's length and checksum, then the mark
@@ -43,7 +43,7 @@ def write_index(path: PathLike, stored: Stored) -> None:
         "format_version": _FORMAT_VERSION,
         "settings": dataclasses.asdict(settings),
     }
-    core = Parts.of(index, with_ids=False).core
+    core = Layers.of(index, with_ids=False).core
     with ExitStack() as stack:
         temporary = stack.enter_context(replacing(target))
         if names is not None:
@@ -130,8 +130,8 @@ def read_index(path: PathLike, memory: Memory) -> Stored:
         try:
             # faiss can find the lists itself, but then prints to standard output.
             flags = faiss.IO_FLAG_SKIP_IVF_DATA if lists_file else faiss.IO_FLAG_ONDISK_SAME_DIR
-            parts = Parts.of(index := faiss.read_index(str(source), flags), with_ids=False)
-            on_disk = disk_lists(parts.core)
+            layers = Layers.of(index := faiss.read_index(str(source), flags), with_ids=False)
+            on_disk = disk_lists(layers.core)
             if lists_file is not None:
                 on_disk.filename, on_disk.read_only = str(lists), True
                 on_disk.do_mmap()
@@ -139,9 +139,9 @@ def read_index(path: PathLike, memory: Memory) -> Stored:
                 lists_file = ListsFile.of(Path(on_disk.filename))
         except RuntimeError as error:
             raise ValueError(_cause(error)) from error
-    normalizes = any(isinstance(step, faiss.NormalizationTransform) for step in parts.transforms)
+    normalizes = any(isinstance(step, faiss.NormalizationTransform) for step in layers.transforms)
     similarity = "cosine" if normalizes else "inner-product"
-    distance = similarity if parts.inner_product else "l2"
+    distance = similarity if layers.inner_product else "l2"
     foreign = Settings(distance=distance, rows=index.ntotal)
     settings = Settings(**record["settings"]) if record else foreign
     return Stored(index, settings, names, lists_file)

@@ -1,4 +1,4 @@
-"""Adding rows to an index's parts, and removing them."""
+"""Adding rows to an index's layers, and removing them."""
 
 import math
 from contextlib import ExitStack
@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array, even_spans
 from vqkit.codebook.codec import Codec
-from vqkit.codebook.parts import Parts
+from vqkit.codebook.layers import Layers
 from vqkit.errors import InputError
 from vqkit.index.disk import ListsFile
 from vqkit.index.lists import Placement, choose_copies, fit_into, place_rows, require_room
@@ -23,25 +22,27 @@ from vqkit.index.storage import (
     remove_from_disk,
     remove_numbers,
 )
-from vqkit.run import Run
+from vqkit.runtime.arrays import Array, even_spans
+from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 from vqkit.vectors.views import Subset
-from vqkit.workers import BLOCK_BYTES, Workers
+from vqkit.workers.local import BLOCK_BYTES, Workers
 
 
 @dataclass(frozen=True)
 class Filled:
-    parts: Parts
+    layers: Layers
     settings: Settings
     placement: Placement | None
 
 
 def require_searchable(rows: Array, name: str) -> None:
     """faiss squares values in float32, and finds nothing if that overflows or vanishes."""
-    reach = float(np.abs(rows).max())
-    if reach and not 1e-17 < reach < 1e18 / math.sqrt(rows.shape[1]):
+    magnitude = float(np.abs(rows).max())
+    if magnitude and not 1e-17 < magnitude < 1e18 / math.sqrt(rows.shape[1]):
         raise InputError(
-            f"{name} has values up to {reach:.3g}, which faiss can't square in float32. Scale them."
+            f"{name} has values up to {magnitude:.3g}, which faiss can't square in float32."
+            " Scale them."
         )
 
 
@@ -86,7 +87,7 @@ def _encode_block(
 
 
 def add_rows(
-    parts: Parts,
+    layers: Layers,
     settings: Settings,
     vectors: Vectors,
     ids: Array,
@@ -94,16 +95,16 @@ def add_rows(
     lists_file: ListsFile | None,
     codec: Codec | None = None,
 ) -> Filled:
-    """Add rows to parts that aren't frozen. If that fails, they stay as they were.
+    """Add rows to layers that aren't frozen. If that fails, they stay as they were.
 
-    Workers in other processes need the `codec` of an empty twin of the parts.
+    Workers in other processes need the `codec` of an empty twin of the layers.
     """
-    core, count, run = parts.core, len(vectors), workers.run
-    codec, placement = codec or Codec(parts), None
-    if parts.has_lists:
+    core, count, run = layers.core, len(vectors), workers.run
+    codec, placement = codec or Codec(layers), None
+    if layers.has_lists:
         placement, settings = _decide_lists(core, codec, settings, vectors, workers)
     firsts, seconds = (None, None) if placement is None else placement[:2]
-    numbers = ids if parts.ids is None else np.arange(settings.rows, settings.rows + count)
+    numbers = ids if layers.ids is None else np.arange(settings.rows, settings.rows + count)
     blocks = even_spans(count, max(1, BLOCK_BYTES // (8 * max(core.d, vectors.dim) + 64)))
 
     with ExitStack() as stack:
@@ -116,7 +117,9 @@ def add_rows(
         else:
             flat = stack.enter_context(growing_codes(core, count))
         exact = (
-            None if parts.exact is None else stack.enter_context(growing_codes(parts.exact, count))
+            None
+            if layers.exact is None
+            else stack.enter_context(growing_codes(layers.exact, count))
         )
         task = partial(_encode_block, codec, exact is not None)
         encoded = workers.map_blocks(task, vectors, blocks, "Filling", firsts, seconds)
@@ -130,25 +133,25 @@ def add_rows(
                 writer.append(copies, numbers[rows][copied], seconds[rows][copied], run)
             if exact is not None:
                 exact[rows] = exact_rows
-    if parts.ids is not None:
-        parts = replace(parts, ids=np.concatenate([parts.ids, ids]))
+    if layers.ids is not None:
+        layers = replace(layers, ids=np.concatenate([layers.ids, ids]))
     next_id = max(settings.next_id, int(ids.max()) + 1)
-    return Filled(parts, replace(settings, rows=settings.rows + count, next_id=next_id), placement)
+    return Filled(layers, replace(settings, rows=settings.rows + count, next_id=next_id), placement)
 
 
-def remove_rows(parts: Parts, ids: Array, lists_file: ListsFile | None) -> Parts:
-    """Remove these ids, with their copies, from parts that aren't frozen."""
+def remove_rows(layers: Layers, ids: Array, lists_file: ListsFile | None) -> Layers:
+    """Remove these ids, with their copies, from layers that aren't frozen."""
     if lists_file is not None:
-        remove_from_disk(parts.core, ids, lists_file)
-        return parts
-    if parts.ids is None:
-        remove_numbers(parts.core, ids)
-        return parts
-    gone = np.isin(parts.ids, ids)
-    for index in filter(None, (parts.core, parts.exact)):
+        remove_from_disk(layers.core, ids, lists_file)
+        return layers
+    if layers.ids is None:
+        remove_numbers(layers.core, ids)
+        return layers
+    gone = np.isin(layers.ids, ids)
+    for index in filter(None, (layers.core, layers.exact)):
         remove_numbers(index, np.flatnonzero(gone))
-    if parts.has_lists:  # the rows that follow a removed one have moved up
+    if layers.has_lists:  # the rows that follow a removed one have moved up
         gone_before = np.cumsum(gone)
-        for numbers in list_ids(parts.core):
+        for numbers in list_ids(layers.core):
             numbers -= gone_before[numbers]
-    return replace(parts, ids=parts.ids[~gone])
+    return replace(layers, ids=layers.ids[~gone])

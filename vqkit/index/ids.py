@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.errors import InputError
+from vqkit.runtime.arrays import Array
 
 _LARGEST = 2**63 - 2
 

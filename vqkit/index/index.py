@@ -8,26 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vqkit.arrays import Array
-from vqkit.codebook.parts import Parts
+from vqkit.codebook.layers import Layers
 from vqkit.errors import InputError, whole_number
 from vqkit.index.file import Stored, read_index, write_index
 from vqkit.index.ids import checked_ids, numbers_of
 from vqkit.index.searching import search
 from vqkit.index.settings import Settings
 from vqkit.index.storage import list_sizes, stored_ids
-from vqkit.memory import Memory
-from vqkit.output import PathLike
-from vqkit.run import Run
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.keywords import public
+from vqkit.runtime.memory import Memory
+from vqkit.runtime.output import PathLike
+from vqkit.runtime.run import Run
 from vqkit.vectors.opening import Data, open_vectors
 from vqkit.vectors.values import (
+    RowValues,
     as_values,
     is_values_file,
     read_values,
     row_values,
     side_columns,
 )
-from vqkit.workers import Workers
+from vqkit.workers.local import Workers
 
 if TYPE_CHECKING:
     from vqkit.codebook.book import Codebook
@@ -41,7 +43,7 @@ def _as_rows(data: Data) -> Data:
         and len(data)
         and isinstance(data[0], int | float | np.number)
     )
-    return [data] if is_flat else data
+    return np.asarray(data)[None] if is_flat else data
 
 
 class Index:
@@ -55,19 +57,19 @@ class Index:
         self._settings, self._names, self._lists_file = stored[1:]
         self.codebook, self.tuning = codebook, tuning
         """What `build` trained and measured. A loaded index has neither."""
-        self._taken_apart = self.faiss, Parts.of(self.faiss, with_ids=False)
+        self._taken_apart = self.faiss, Layers.of(self.faiss, with_ids=False)
         self._counted = None if self._settings.factory is None else self.faiss.ntotal
 
     @property
-    def _parts(self) -> Parts:
+    def _layers(self) -> Layers:
         if self._taken_apart[0] is not self.faiss:
-            self._taken_apart = self.faiss, Parts.of(self.faiss, with_ids=False)
+            self._taken_apart = self.faiss, Layers.of(self.faiss, with_ids=False)
         return self._taken_apart[1]
 
     def _current(self) -> Settings:
         """The settings, with the rows counted again if plain faiss has written or changed them."""
         if self._counted != self.faiss.ntotal:
-            ids = np.sort(stored_ids(Parts.of(self.faiss)))
+            ids = np.sort(stored_ids(Layers.of(self.faiss)))
             next_id = max(self._settings.next_id, int(ids[-1]) + 1 if len(ids) else 0)
             rows = int(np.count_nonzero(np.diff(ids))) + bool(len(ids))
             self._settings = replace(self._settings, rows=rows, next_id=next_id)
@@ -80,32 +82,36 @@ class Index:
 
     @property
     def dim(self) -> int:
+        """The width of the rows that it takes."""
         return int(self.faiss.d)
 
     @property
     def factory(self) -> str | None:
+        """Its faiss factory string, or None if vqkit didn't build it."""
         return self._settings.factory
 
     @property
     def distance(self) -> str:
+        """The distance that it searches by."""
         return self._settings.distance
 
     @property
     def nprobe(self) -> int | None:
         """The lists that a search reads by default, if there are lists. It is saved."""
-        return int(self._parts.core.nprobe) if self._parts.has_lists else None
+        return int(self._layers.core.nprobe) if self._layers.has_lists else None
 
     @nprobe.setter
     def nprobe(self, lists: int) -> None:
-        if not self._parts.has_lists:
+        if not self._layers.has_lists:
             raise InputError("this index has no lists to probe")
-        self._parts.core.nprobe = min(whole_number("nprobe", lists), self._parts.core.nlist)
+        self._layers.core.nprobe = min(whole_number("nprobe", lists), self._layers.core.nlist)
 
     @property
     def list_sizes(self) -> Array | None:
         """The entries in each list, copies included."""
-        return list_sizes(self._parts.core) if self._parts.has_lists else None
+        return list_sizes(self._layers.core) if self._layers.has_lists else None
 
+    @public
     def search(
         self,
         queries: Data,
@@ -117,10 +123,16 @@ class Index:
         memory: int | str | None = None,
         progress: bool = False,
     ) -> tuple[Array, Array]:
-        """The values and ids of each query's k best rows, each id once.
+        """Find each query's k best rows, each id once.
 
-        Values are squared distances, ascending, or similarities, descending. A missing hit has
-        the id -1. One query may be given as a flat array.
+        Args:
+            queries: Of shape (queries, dim), in any form that `build` takes, or one flat row.
+            k: The number of hits for each query.
+            nprobe: The number of lists to read. By default it is the index's own `nprobe`.
+
+        Returns:
+            The values and the ids, each of shape (queries, k). Values are squared distances,
+            ascending, or similarities, descending. A missing hit has the id -1.
         """
         k, nprobe = whole_number("k", k), None if nprobe is None else whole_number("nprobe", nprobe)
         vectors = open_vectors(_as_rows(queries), key, role="query")
@@ -133,7 +145,7 @@ class Index:
             )
             values, ids = search(
                 self.faiss,
-                self._parts,
+                self._layers,
                 vectors.held(run),
                 k,
                 len(self) < self.faiss.ntotal,
@@ -148,19 +160,25 @@ class Index:
             )
         return values, np.where(ids < 0, np.array(-1, object), self._names[ids])
 
+    @public
     def add(
         self,
         data: Data,
-        ids: Any = None,
+        ids: RowValues | None = None,
         *,
         key: str | None = None,
         threads: int | None = None,
         memory: int | str | None = None,
         progress: bool = False,
     ) -> Array:
-        """Add rows, with copies and within the cap as in the build. Returns their ids.
+        """Add rows, with copies and within the cap as in the build.
 
-        Without ids, rows are numbered on from the largest id that the index has ever had.
+        Args:
+            ids: A new id for each row, or the name of a column or a file of them. Without ids,
+                rows are numbered on from the largest id that the index has ever had.
+
+        Returns:
+            The rows' ids, of shape (rows,).
         """
         from vqkit.index.filling import add_rows, require_searchable
 
@@ -178,24 +196,24 @@ class Index:
         if ids is not None and (taken := self._numbers(given) >= 0).any():
             raise InputError(f"the id {given[taken].tolist()[0]!r} is already in the index")
         with Run(0, threads, memory, progress) as run:
-            parts = self._writable()
+            layers = self._writable()
             require_searchable(vectors.read(slice(0, min(len(vectors), 64))), vectors.name)
-            entry = parts.core.code_size * (self._lists_file is None) + 4 * self.dim * (
-                parts.exact is not None
+            entry = layers.core.code_size * (self._lists_file is None) + 4 * self.dim * (
+                layers.exact is not None
             )
             run.memory.require(
                 len(vectors) * (entry + 48) * (1 + self._settings.spill),
                 f"adding {len(vectors):,} rows",
             )
             filled = add_rows(
-                parts,
+                layers,
                 self._settings,
                 vectors,
                 given if self._names is None else numbers,
                 Workers(run),
                 self._lists_file,
             )
-        self._adopt(filled.parts)
+        self._adopt(filled.layers)
         self._settings = filled.settings
         if self._names is None:
             return given
@@ -204,12 +222,19 @@ class Index:
         )
         return self._names[first:].copy()
 
-    def remove(self, ids: Any) -> int:
-        """Remove rows with their copies, and return how many. An unknown id is an error."""
+    def remove(self, ids: RowValues) -> int:
+        """Remove rows with their copies. If an id is unknown, nothing is removed.
+
+        Args:
+            ids: One id, several, or a .npy or .txt file of them.
+
+        Returns:
+            The number of rows that were removed.
+        """
         from vqkit.index.filling import remove_rows
 
         given = (
-            read_values(Path(ids))
+            read_values(Path(str(ids)))
             if is_values_file(ids)
             else as_values([ids] if np.isscalar(ids) else ids)
         )
@@ -235,23 +260,23 @@ class Index:
             return numbers_of(self._names, ids)
         if ids.dtype == object:
             raise InputError(f"this index has integer ids, but {ids[0]!r} is a string")
-        return np.where(np.isin(ids, stored_ids(Parts.of(self.faiss))), ids, -1)
+        return np.where(np.isin(ids, stored_ids(Layers.of(self.faiss))), ids, -1)
 
-    def _writable(self) -> Parts:
-        parts = replace(self._parts, ids=Parts.of(self.faiss).ids).thawed()
-        if self.factory is None and not parts.is_fillable:
+    def _writable(self) -> Layers:
+        layers = replace(self._layers, ids=Layers.of(self.faiss).ids).thawed()
+        if self.factory is None and not layers.is_fillable:
             raise InputError("vqkit didn't build this index and can't update it. Use index.faiss.")
-        return parts
+        return layers
 
-    def _adopt(self, parts: Parts) -> None:
+    def _adopt(self, layers: Layers) -> None:
         # Taking the new index apart again would tie it to the old one, which would never be freed.
-        parts = parts.frozen()
-        self.faiss = parts.assemble()
-        self._taken_apart = self.faiss, replace(parts, ids=None)
+        layers = layers.frozen()
+        self.faiss = layers.assemble()
+        self._taken_apart = self.faiss, replace(layers, ids=None)
         self._counted = self.faiss.ntotal
 
     def save(self, path: PathLike) -> None:
-        """Write a file that plain `faiss.read_index` opens.
+        """Write the file `path`, which plain `faiss.read_index` opens.
 
         String ids and on-disk lists lie beside it.
         """
@@ -264,6 +289,14 @@ class Index:
         )
 
 
+@public
 def load_index(path: PathLike, memory: int | str | None = None) -> Index:
-    """Open an index that `Index.save`, or plain faiss, wrote."""
+    """Open an index that `Index.save`, or plain faiss, wrote.
+
+    Args:
+        path: The index's file.
+
+    Returns:
+        The index, ready to search and update.
+    """
     return Index(read_index(path, Memory(memory)))

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vqkit.arrays import Array, even_spans
 from vqkit.codebook.codec import Codec
+from vqkit.engine.exact import nearest
+from vqkit.engine.labelling.placer import Placer, plan_placing
+from vqkit.engine.neighbors import Neighborhood, list_gaps, neighbor_lists
+from vqkit.engine.scorer import CenterTable, Scorer
+from vqkit.engine.tiles import Tiles
 from vqkit.errors import InputError
 from vqkit.kernels.spill import scan_seconds
-from vqkit.nearest import nearest
-from vqkit.placing import Placer, plan_placing
-from vqkit.run import Run
-from vqkit.scoring.neighbors import Neighborhood, list_gaps, neighbor_lists
-from vqkit.scoring.scorer import CenterTable, Scorer
-from vqkit.scoring.tiles import Tiles
+from vqkit.runtime.arrays import Array, even_spans
+from vqkit.runtime.run import Run
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.views import Subset
-from vqkit.workers import BLOCK_BYTES, Workers
+from vqkit.workers.local import BLOCK_BYTES, Workers
 
 _SECOND_CANDIDATES = 1024
 
@@ -52,12 +52,14 @@ class _Seconds:
         seconds, losses = np.empty(len(labels), np.int32), np.empty(len(labels), np.float32)
 
         def scan(part: slice) -> None:
-            layout = tiles.ids, tiles.starts[part.start : part.stop + 1], tiles.groups[part]
             scan_seconds(
                 scorer.values,
                 scorer.norms,
-                *layout,
-                *self.table,
+                tiles.ids,
+                tiles.starts[part.start : part.stop + 1],
+                tiles.groups[part],
+                self.table.values,
+                self.table.terms,
                 self.lists,
                 self.gaps,
                 seconds,

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqkit.arrays import Array, spans
 from vqkit.errors import InputError
+from vqkit.runtime.arrays import Array, spans
 from vqkit.vectors.opening import Data, open_vectors
 
 TIE = 2e-6

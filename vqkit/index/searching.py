@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
-from vqkit.codebook.parts import Parts
-from vqkit.faiss_runtime import load_faiss, query_blocks, serial_faiss
-from vqkit.run import Run
+from vqkit.codebook.layers import Layers
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import load_faiss, query_blocks, serial_faiss
+from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 
 
-def _parameters(parts: Parts, nprobe: int | None, k_factor: float | None) -> Any:
+def _parameters(layers: Layers, nprobe: int | None, k_factor: float | None) -> Any:
     faiss, base = load_faiss(), None
-    if parts.has_lists and nprobe is not None:
-        base = faiss.SearchParametersIVF(nprobe=min(nprobe, parts.core.nlist))
-    if parts.exact is None or (base is None and k_factor is None):
+    if layers.has_lists and nprobe is not None:
+        base = faiss.SearchParametersIVF(nprobe=min(nprobe, layers.core.nlist))
+    if layers.exact is None or (base is None and k_factor is None):
         return base
-    parameters = faiss.IndexRefineSearchParameters(k_factor=k_factor or parts.k_factor)
+    parameters = faiss.IndexRefineSearchParameters(k_factor=k_factor or layers.k_factor)
     parameters.base_index_params, parameters.referenced_objects = base, [base]
     return parameters
 
@@ -34,7 +34,7 @@ def _repeats(ids: Array) -> Array:
 
 def search(
     index: Any,
-    parts: Parts,
+    layers: Layers,
     queries: Vectors,
     count: int,
     has_copies: bool,
@@ -43,7 +43,7 @@ def search(
     k_factor: float | None = None,
 ) -> tuple[Array, Array]:
     """The values and faiss ids of each query's best `count` rows."""
-    parameters = _parameters(parts, nprobe, k_factor)
+    parameters = _parameters(layers, nprobe, k_factor)
     values = np.empty((len(queries), count), np.float32)
     ids = np.empty((len(queries), count), np.int64)
 
@@ -59,5 +59,5 @@ def search(
         ids[rows] = np.take_along_axis(found, kept, 1)
 
     run.map(search_block, query_blocks(*queries.shape, least=64), "Searching")
-    values[ids < 0] = -np.inf if parts.inner_product else np.inf
+    values[ids < 0] = -np.inf if layers.inner_product else np.inf
     return values, ids

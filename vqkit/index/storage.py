@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array, read_only
-from vqkit.codebook.parts import Parts, vector_view
-from vqkit.faiss_runtime import load_faiss
+from vqkit.codebook.layers import Layers, vector_view
 from vqkit.index.disk import ListsFile
-from vqkit.run import Run
+from vqkit.runtime.arrays import Array, read_only
+from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.runtime.run import Run
 
 _SHORT_LIST_BYTES = 1 << 14
 
@@ -45,11 +45,13 @@ def _copy_lists(source: Any, target: Any, kept: Sequence[Array | slice]) -> None
                 new[: len(values)] = values
 
 
-def stored_ids(parts: Parts) -> Array:
+def stored_ids(layers: Layers) -> Array:
     """The id of every entry, copies included."""
-    if parts.ids is not None:
-        return parts.ids
-    return np.concatenate(list_ids(parts.core)) if parts.has_lists else np.arange(parts.core.ntotal)
+    if layers.ids is not None:
+        return layers.ids
+    return (
+        np.concatenate(list_ids(layers.core)) if layers.has_lists else np.arange(layers.core.ntotal)
+    )
 
 
 class ListWriter:

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.codebook.codec import Codec
-from vqkit.codebook.parts import Parts
-from vqkit.faiss_runtime import serial_faiss
+from vqkit.codebook.layers import Layers
 from vqkit.index.exact import true_neighbors
 from vqkit.index.lists import Placement
 from vqkit.index.recall import TIE, Truth, in_lines
 from vqkit.index.searching import search
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import serial_faiss
 from vqkit.vectors.base import ArrayVectors, Vectors
-from vqkit.workers import Workers
+from vqkit.workers.local import Workers
 
-_DEFAULT_COVERAGE = 0.9  # the share of true neighbors that the probed lists hold, by default
+_DEFAULT_LIST_RECALL = 0.9  # the share of true neighbors that the probed lists hold, by default
 _K_FACTORS = (4, 8, 16, 32, 64, 128)
 _SPARE_DEPTH = 8  # neighbors beyond the wanted ones, to see ties
 
@@ -71,16 +71,16 @@ class Tuner:
         workers: Workers,
     ) -> None:
         self._index = index
-        self._parts = Parts.of(index, with_ids=False)
+        self._layers = Layers.of(index, with_ids=False)
         self._run = workers.run.quiet()
         at = min(at, len(vectors) - (own_rows is not None))
-        codec = Codec(self._parts.only_transforms())
+        codec = Codec(self._layers.only_transforms())
         costs, rows = true_neighbors(codec, vectors, queries, at + _SPARE_DEPTH, workers)
         if own_rows is not None:
             others = np.argsort(rows == own_rows[:, None], axis=1, kind="stable")[:, :-1]
             costs, rows = np.take_along_axis(costs, others, 1), np.take_along_axis(rows, others, 1)
-        points = self._parts.transform(queries)
-        noise = TIE * np.vecdot(points, points)[:, None] * (not self._parts.inner_product)
+        points = self._layers.transform(queries)
+        noise = TIE * np.vecdot(points, points)[:, None] * (not self._layers.inner_product)
         rows = Truth.of(rows, costs, at, noise).ids
         # Where ties go on past the neighbors that were found, hits are judged by their own cost.
         self._tied = np.flatnonzero((rows >= 0).sum(axis=1) == costs.shape[1])
@@ -93,15 +93,15 @@ class Tuner:
             if placement is None
             else [lists[rows] for lists in placement[:2] if lists is not None]
         )
-        self.coverage, self.recall = cache(self._coverage), cache(self._recall)
+        self.list_recall, self.recall = cache(self._list_recall), cache(self._recall)
 
-    def _coverage(self, nprobe: int) -> float:
+    def _list_recall(self, nprobe: int) -> float:
         """The recall that exact codes would have."""
         if not self._lists:
             return 1.0
         with serial_faiss():
-            probed = self._parts.core.quantizer.search(
-                self._parts.transform(self._queries), nprobe
+            probed = self._layers.core.quantizer.search(
+                self._layers.transform(self._queries), nprobe
             )[1]
         return self._truth.share(
             np.any([in_lines(lists, probed) & (lists >= 0) for lists in self._lists], axis=0)
@@ -111,7 +111,7 @@ class Tuner:
         extra, queries = self._own_ids is not None, ArrayVectors(self._queries)
         found = search(
             self._index,
-            self._parts,
+            self._layers,
             queries,
             count + extra,
             len(self._lists) > 1,
@@ -131,30 +131,30 @@ class Tuner:
         order = np.argsort(self._ids, kind="stable") if len(self._tied) else self._tied
         for query, limit in zip(self._tied, self._tie_limits, strict=True):
             rows = self._view.read(order[np.searchsorted(self._ids, found[query], sorter=order)])
-            point = self._parts.transform(self._queries[query : query + 1]).astype(np.float64)
+            point = self._layers.transform(self._queries[query : query + 1]).astype(np.float64)
             costs = (
                 -(rows * point).sum(axis=1)
-                if self._parts.inner_product
+                if self._layers.inner_product
                 else np.square(rows - point).sum(axis=1)
             )
             hits[query] = (costs <= limit) & (found[query] >= 0)
         return float(hits.mean())
 
     def tune(self, target: float | None) -> Tuning:
-        k = self._parts.core.nlist if self._lists else 1
-        wanted = target or _DEFAULT_COVERAGE
-        nprobe = _least(lambda p: self.coverage(p) >= wanted, 1 if target else min(2, k), k)
+        k = self._layers.core.nlist if self._lists else 1
+        wanted = target or _DEFAULT_LIST_RECALL
+        nprobe = _least(lambda p: self.list_recall(p) >= wanted, 1 if target else min(2, k), k)
         k_factor = None
-        if self._parts.exact is not None:  # re-rank enough hits to lose little of what is probed
-            kept = max(0.98, (1 + wanted) / 2) * self.coverage(nprobe)
+        if self._layers.exact is not None:  # re-rank enough hits to lose little of what is probed
+            kept = max(0.98, (1 + wanted) / 2) * self.list_recall(nprobe)
             k_factor = next(
                 (f for f in _K_FACTORS if self.recall(nprobe, f) >= kept), _K_FACTORS[-1]
             )
         advice = None
         if target is not None:
             # More lists can't add more recall than the true neighbors that they hold.
-            ample = _least(lambda p: self.coverage(p) >= 1 - (1 - target) / 50, nprobe, k)
-            if self.recall(nprobe, k_factor) + 1 - self.coverage(nprobe) >= target:
+            ample = _least(lambda p: self.list_recall(p) >= 1 - (1 - target) / 50, nprobe, k)
+            if self.recall(nprobe, k_factor) + 1 - self.list_recall(nprobe) >= target:
                 nprobe = _least(lambda p: self.recall(p, k_factor) >= target, nprobe, ample)
             if self.recall(nprobe, k_factor) < target:
                 nprobe, advice = max(nprobe, min(2, k)), self._advise(target, ample)
@@ -170,14 +170,14 @@ class Tuner:
         )
 
     def _advise(self, target: float, ample: int) -> str:
-        if self.coverage(ample) < target:
+        if self.list_recall(ample) < target:
             return (
                 "The graph over the centers misses lists. More links, or no HNSW, would reach it."
             )
         exact = "Flat codes would reach it"
         if self._lists:
-            exact += f" at nprobe={_least(lambda p: self.coverage(p) >= target, 1, ample)}"
-        if self._parts.exact is None:
+            exact += f" at nprobe={_least(lambda p: self.list_recall(p) >= target, 1, ample)}"
+        if self._layers.exact is None:
             hits = self._found(ample, self._truth.at * 32)
             for factor in _K_FACTORS[:4]:
                 if (

@@ -1,6 +1,5 @@
 """numba building blocks. The names here are also for plugins: see docs/plugins.md."""
 
-from vqkit.kernels.coding import center_of
 from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.lanes import (
     LANES,
@@ -14,6 +13,7 @@ from vqkit.kernels.lanes import (
 )
 from vqkit.kernels.means import squared_distance, weight_of
 from vqkit.kernels.moves import change_in_error, move_gain, move_row
+from vqkit.kernels.quantize import center_of
 from vqkit.kernels.scan import CHUNK, fill_distances, load_tile
 
 __all__ = [

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import kernel
 from vqkit.kernels.least import insert_sorted
+from vqkit.runtime.arrays import Array
 
 
 @kernel

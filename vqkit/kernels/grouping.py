@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.lanes import LANES
+from vqkit.runtime.arrays import Array
 
 
 @kernel

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import kernel
+from vqkit.runtime.arrays import Array
 
 
 @kernel

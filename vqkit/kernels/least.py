@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import helper, kernel
+from vqkit.runtime.arrays import Array
 
 
 @helper
@@ -14,6 +14,17 @@ def insert_sorted(least: Array, picks: Array, value: float, pick: int) -> None:
         least[place], picks[place] = least[place - 1], picks[place - 1]
         place -= 1
     least[place], picks[place] = value, pick
+
+
+@kernel
+def merge_least(costs: Array, rows: Array, more_costs: Array, more_rows: Array) -> None:
+    """Merge more rows, with their costs, into each query's sorted best."""
+    for query in range(len(costs)):
+        for place in range(more_costs.shape[1]):
+            if more_costs[query, place] < costs[query, -1]:
+                insert_sorted(
+                    costs[query], rows[query], more_costs[query, place], more_rows[query, place]
+                )
 
 
 @kernel

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.lanes import prefetch
+from vqkit.runtime.arrays import Array
 
 _AHEAD = 6  # rows to prefetch
 
 
 @helper
 def weight_of(weights: Array, row: int) -> float:
+    """A row's weight. Empty `weights` mean that every row weighs 1."""
     return np.float64(weights[row]) if len(weights) else 1.0
 
 
@@ -27,6 +28,7 @@ def pull(mean: Array, row: Array, share: float) -> float:
 
 @helper
 def squared_distance(mean: Array, row: Array) -> float:
+    """The squared distance between two points, in the precision of `mean`."""
     distance = mean.dtype.type(0)
     for column in range(len(mean)):
         difference = mean.dtype.type(row[column]) - mean[column]

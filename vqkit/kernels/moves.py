@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.means import pull, squared_distance, weight_of
+from vqkit.runtime.arrays import Array
 
 
 @helper
@@ -46,6 +46,7 @@ def move_gain(
 def move_row(
     row: Array, weight: float, source: int, target: int, means: Array, masses: Array, sizes: Array
 ) -> None:
+    """Move a row between two clusters, updating their means, masses and sizes."""
     masses[source] -= weight
     masses[target] += weight
     sizes[source] -= 1

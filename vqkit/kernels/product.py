@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import helper, kernel
 from vqkit.kernels.lanes import LANES, load, multiply_add, splat, store, where_less
 from vqkit.kernels.means import weight_of
 from vqkit.kernels.tile import pack
+from vqkit.runtime.arrays import Array
 
 
 @helper
@@ -24,9 +24,10 @@ def code_products(
 ) -> None:
     """codes[i, part] = the center with the least `offset + slopes · (sub-vector - origin)`.
 
-    `slopes` is (parts, width, centers) and `offsets` is (parts, centers). `ids` counts from 0.
+    `slopes` is (subvectors, width, centers) and `offsets` is (subvectors, centers).
+    `ids` counts from 0.
     """
-    parts, width, centers = slopes.shape
+    subvectors, width, centers = slopes.shape
     panel = np.empty((rows.shape[1], LANES), np.float32)
     winners = np.empty(LANES, np.int32)
     for start in range(0, len(rows), LANES):
@@ -36,7 +37,7 @@ def code_products(
             store(
                 panel, column, multiply_add(splat(origin[column]), splat(-1.0), load(panel, column))
             )
-        for part in range(parts):
+        for part in range(subvectors):
             least, winner = splat(np.inf), splat(0)
             for first in range(0, centers, 4):
                 j = np.uint64(first)

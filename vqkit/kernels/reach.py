@@ -1,8 +1,8 @@
 """Looking for a row's nearest center among the neighbors of the one that it has."""
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import kernel, unsigned
 from vqkit.kernels.means import squared_distance
+from vqkit.runtime.arrays import Array
 
 _NEAR_TIE = 0.04  # of a squared distance
 

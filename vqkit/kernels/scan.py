@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.lanes import LANES, load, multiply_add, prefetch, splat, store, where_less
 from vqkit.kernels.tile import TILE_CENTERS, is_coded, multiply, pack
+from vqkit.runtime.arrays import Array
 
 CHUNK = 64  # candidates scored at a time, so that their distances stay in the first-level cache
 _CACHED_BYTES = 1 << 19  # so few rows are in the cache already
@@ -22,6 +22,7 @@ _CACHED_BYTES = 1 << 19  # so few rows are in the cache already
 def load_tile(
     values: Array, norms: Array, ids: Array, start: int, stop: int, panel: Array, tile_norms: Array
 ) -> None:
+    """Put the rows `ids[start:stop]`, 16 at most, into the panel for `fill_distances`."""
     pack(values, ids, start, stop - 1, panel)
     if is_coded(values):
         for lane in range(stop - start):

@@ -6,9 +6,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import intrinsic, kernel, unsigned
 from vqkit.kernels.lanes import row_pointer
+from vqkit.runtime.arrays import Array
 
 
 @intrinsic

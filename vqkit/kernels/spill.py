@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.kernels.jit import kernel
 from vqkit.kernels.lanes import LANES, load, multiply_add, splat, store, where_less
 from vqkit.kernels.scan import CHUNK, fill_distances, load_tile
+from vqkit.runtime.arrays import Array
 
 
 @kernel

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array, read_only, row_blocks, spans
 from vqkit.errors import InputError
-from vqkit.run import Run
+from vqkit.runtime.arrays import Array, read_only, row_blocks, spans
+from vqkit.runtime.run import Run
 
 Selection = slice | Array
 """Which rows to read: a slice with a start, a stop and no step, or row numbers."""
@@ -160,6 +160,7 @@ class Vectors(ABC):
         return ArrayVectors(self.load(run), self.name) if self.grain and len(self) else self
 
     def require_dim(self, dim: int, owner: str) -> None:
+        """Refuse rows that don't have the width of `owner`, such as a codebook."""
         if self.dim != dim:
             raise InputError(f"{self.name} has {self.dim} columns, but {owner} has {dim}")
 
@@ -171,6 +172,7 @@ class Vectors(ABC):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The number of rows and of columns."""
         return len(self), self.dim
 
     def __getitem__(self, index: Any) -> Array:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.errors import InputError
+from vqkit.runtime.arrays import Array
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.request import Request
 from vqkit.vectors.tables import choose_features, find_column, row_numbers

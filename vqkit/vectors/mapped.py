@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.errors import InputError, reading
+from vqkit.runtime.arrays import Array
 from vqkit.vectors.base import Selection, Vectors
 
 _WINDOW_BYTES = 1 << 24

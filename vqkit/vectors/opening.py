@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vqkit.errors import InputError, reading
-from vqkit.vectors import bigann, texmex
+from vqkit.runtime.output import PathLike
 from vqkit.vectors.base import ArrayVectors, Vectors
+from vqkit.vectors.formats import bigann, texmex
 from vqkit.vectors.frames import held_vectors
 from vqkit.vectors.request import Request, Role, find_name
 from vqkit.vectors.shards import Shards
 
-Data = Any
+Data = ArrayLike | Vectors | PathLike | Sequence[PathLike]
 """An array or data frame, a path, a glob, a list of paths, or `Vectors`."""
 
 _READERS = {
@@ -41,15 +43,21 @@ def open_vectors(
 ) -> Vectors:
     """Open a file, a folder, a glob or a list of paths for lazy reading, or wrap an array.
 
-    `key` names the dataset, array or columns, where a file has several. `role` picks the part of
-    a benchmark set. `side_columns` are a table's ids or labels, which are then not features.
+    Args:
+        data: An array, a data frame, a file, a folder, a glob or a list of files.
+        key: The dataset, array or columns to read, where the input has several.
+        role: The part of a benchmark set to take: "base", "query" or "groundtruth".
+        side_columns: A table's columns of ids or labels, which are then not features.
+
+    Returns:
+        The rows, of shape (rows, columns). Slicing them reads just that slice.
     """
     if isinstance(data, Vectors):
         return data
     if type(data) is np.ndarray and data.dtype.kind == "f":  # small calls feel every step
         return ArrayVectors(data)
     request = Request(key, role, tuple(side_columns))
-    named = [data] if isinstance(data, str | os.PathLike) else data
+    named: Any = [data] if isinstance(data, str | os.PathLike) else data
     if not (isinstance(named, list | tuple) and named and isinstance(named[0], str | os.PathLike)):
         return held_vectors(data, request)
     parts = [_open_file(path, request) for name in named for path in find_files(name, request)]
@@ -66,9 +74,9 @@ def _open_file(path: Path, request: Request) -> Vectors:
         raise InputError(f"{path} isn't of a kind that vqkit reads: {', '.join(sorted(_READERS))}")
     module, reader = _READERS[path.suffix.lower()].split(".")
     with reading(path, "readable"):
-        vectors: Vectors = getattr(importlib.import_module(f"vqkit.vectors.{module}"), reader)(
-            path, request
-        )
+        vectors: Vectors = getattr(
+            importlib.import_module(f"vqkit.vectors.formats.{module}"), reader
+        )(path, request)
     return vectors
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.errors import InputError
+from vqkit.runtime.arrays import Array
 from vqkit.vectors.base import Selection, Vectors
 
 

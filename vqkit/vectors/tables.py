@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.errors import ColumnWarning, InputError, optional_module
+from vqkit.runtime.arrays import Array
 from vqkit.vectors.request import Request, find_name
 
 SIDE_NAME = re.compile(

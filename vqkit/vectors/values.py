@@ -1,17 +1,21 @@
 """Values that go with the rows, one each: weights, ids and class labels."""
 
 import os
-from collections.abc import Iterator, Set, ValuesView
+from collections.abc import Iterable, Iterator, Set, ValuesView
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from vqkit.arrays import Array
-from vqkit.errors import InputError, reading
-from vqkit.memory import Memory
+from vqkit.errors import NUMPY_FAULTS, InputError, reading
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.memory import Memory
+from vqkit.runtime.output import PathLike
 from vqkit.vectors.base import Vectors, join_values
-from vqkit.vectors.numpy_files import NUMPY_FAULTS
+
+RowValues = ArrayLike | Iterable[int | float | str] | PathLike
+"""A value for each row, or the name of a column or a file of them."""
 
 _WORKING_BYTES = 40  # for each row: to check ids, to draw by weights, or to score classes
 

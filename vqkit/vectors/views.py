@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vqkit.arrays import Array
+from vqkit.runtime.arrays import Array
 from vqkit.vectors.base import Selection, Vectors
 
 

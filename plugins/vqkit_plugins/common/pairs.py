@@ -56,6 +56,5 @@ class Pairs:
 
     def draw(self, errors: Array, count: int) -> Array:
         """Distinct rows, in ascending order, drawn in proportion to their weighted error."""
-        with np.errstate(divide="ignore", over="ignore"):
-            arrivals = self._run.rng.exponential(size=len(self)) / (errors * self.weights)
-        return np.sort(np.argpartition(arrivals, count - 1)[:count]).astype(np.int32)
+        drawn = vqkit.draw_distinct(errors * self.weights, count, self._run.rng)
+        return np.sort(drawn).astype(np.int32)

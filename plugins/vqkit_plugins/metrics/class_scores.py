@@ -43,7 +43,7 @@ def _ratio(part: float, whole: float) -> float:
 class _ClassScore:
     needs_truth = True
 
-    def score(self, result: vqkit.Clustering, truth: Array | None) -> float:
+    def score(self, result: vqkit.ClusteringView, truth: Array | None) -> float:
         if truth is None:
             raise vqkit.InputError(
                 "this score needs each row's class: give truth, or --label-column"

@@ -12,7 +12,7 @@ from vqkit import Array
 class Distortion:
     """The mean squared distance from a row to its center. Lower is better."""
 
-    def score(self, result: vqkit.Clustering, truth: Array | None) -> float:
+    def score(self, result: vqkit.ClusteringView, truth: Array | None) -> float:
         return result.distortion
 
 
@@ -20,5 +20,5 @@ class Distortion:
 class Imbalance:
     """How many times more rows a query reads than with even lists. 1 is best."""
 
-    def score(self, result: vqkit.Clustering, truth: Array | None) -> float:
+    def score(self, result: vqkit.ClusteringView, truth: Array | None) -> float:
         return float(len(result.sizes) * ((result.sizes / result.sizes.sum()) ** 2).sum())

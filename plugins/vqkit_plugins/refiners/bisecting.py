@@ -10,7 +10,6 @@ import numpy as np
 
 import vqkit
 from vqkit import Array, Partition, Refiner, option
-from vqkit_plugins.common.groups import lloyd_in_groups
 
 _ROWS_PER_SPLIT = 512  # to place its two centers by: the usual 256 each
 # While that takes only milliseconds, splits get more rows, and passes up to convergence.
@@ -134,7 +133,7 @@ class Bisecting:
         sample = _tiles_of([ids[:head] for ids in members])
         affordable = int(_ROUND_COST / len(sample.ids) / scorer.cost(2))
         passes = self.passes or min(40, max(4, affordable))
-        means = lloyd_in_groups(scorer, sample, means, shares, passes)[0].means
+        means = vqkit.lloyd_in_groups(scorer, sample, means, shares, passes)[0].means
         tiles = _tiles_of(members)
         labels = scorer.nearest(scorer.table(means), tiles, vqkit.Candidates.ranges(shares)).labels
         priorities = sizes = vqkit.cluster_sizes(labels, len(means))

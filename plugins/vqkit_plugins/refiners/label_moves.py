@@ -226,9 +226,22 @@ class _Visitor:
         gain = 0.0
         for number, (batch, following) in enumerate(pairwise([*batches, slice(0, 0)]), 1):
             upcoming, tasks = self._prepare(order[following], number)
-            slack, visit = screen.slack.copy(), (order[batch], begins[batch], takes_first, screen)
+            slack, (pole, radius) = screen.slack.copy(), exact.sphere
+            labels, means, masses, sizes = self._state
             move: Callable[[], object] = partial(
-                _move_batch, exact.values, exact.weights, *visit, *exact.sphere, *self._state
+                _move_batch,
+                exact.values,
+                exact.weights,
+                order[batch],
+                begins[batch],
+                takes_first,
+                screen,
+                pole,
+                radius,
+                labels,
+                means,
+                masses,
+                sizes,
             )
             gain += cast(float, run.map(operator.call, [move, *tasks])[0])
             upcoming.slack[:] += screen.slack * 1.00001 - slack

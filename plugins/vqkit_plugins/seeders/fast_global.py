@@ -49,7 +49,7 @@ class FastGlobalKMeans:
         return grow(pairs, k, candidates, chooser, run)
 
 
-class _Layout(NamedTuple):
+class _Grouped(NamedTuple):
     """The rows, ordered in small groups of near ones. Group g starts at row `starts[g]`."""
 
     values: Array
@@ -61,14 +61,14 @@ class _Layout(NamedTuple):
 
 
 @helper
-def _list_near(panel: Array, layout: _Layout, reaches: Array, work: Any, near: Array) -> int:
+def _list_near(panel: Array, grouped: _Grouped, reaches: Array, work: Any, near: Array) -> int:
     """List the groups that any of the tile's candidates is within reach of."""
     distances, unused = work
     count = 0
     for chunk in range(0, len(reaches), CHUNK):
         end = min(chunk + CHUNK, len(reaches))
         fill_distances(
-            panel, unused[0], layout.means, unused, layout.numbers, chunk, end, distances
+            panel, unused[0], grouped.means, unused, grouped.numbers, chunk, end, distances
         )
         for group in range(chunk, end):
             near[unsigned(count)] = group
@@ -78,7 +78,7 @@ def _list_near(panel: Array, layout: _Layout, reaches: Array, work: Any, near: A
 
 @kernel
 def _update_gains(
-    layout: _Layout,
+    grouped: _Grouped,
     errors: Array,
     reaches: Array,
     rises: Array,
@@ -91,7 +91,7 @@ def _update_gains(
     On entry, `gains` are bounds for the errors before, which have since risen by `rises` in each
     group. A tile whose new bounds are all below `floor` just keeps those.
     """
-    values, weights, starts = layout.values, layout.weights, layout.starts
+    values, weights, starts = grouped.values, grouped.weights, grouped.starts
     panel = np.empty((values.shape[1], LANES), np.float32)
     distances = np.empty((CHUNK, LANES), np.float32)
     near, served = np.empty(len(reaches) + 1, np.int32), np.empty(len(values), np.int32)
@@ -99,7 +99,7 @@ def _update_gains(
     for start in range(0, len(tried), LANES):
         tile = tried[start : start + LANES]
         load_tile(values, sums[0], tile, 0, len(tile), panel, sums[0])
-        groups = near[: _list_near(panel, layout, reaches, (distances, sums), near)]
+        groups = near[: _list_near(panel, grouped, reaches, (distances, sums), near)]
         rise, highest, count = 0.0, 0.0, 0
         for group in groups:
             rise += rises[unsigned(group)]
@@ -131,10 +131,10 @@ def _update_gains(
 class _Chooser:
     """Finds the row of greatest gain, and computes in full only the gains that could be it."""
 
-    def __init__(self, pairs: Pairs, grouped: bool, run: vqkit.Run) -> None:
+    def __init__(self, pairs: Pairs, in_groups: bool, run: vqkit.Run) -> None:
         self._run, scorer = run, pairs.scorer.off_sphere()
         count, labels = 1, np.zeros(len(pairs), np.int32)
-        if grouped:
+        if in_groups:
             count = len(pairs) // _ROWS_PER_GROUP
             rough = Hierarchical().seed(pairs.rows, count, run.child("groups"))
             labels = rough.labels_for(pairs.rows)
@@ -142,23 +142,25 @@ class _Chooser:
         self._order = order = vqkit.Tiles.grouped(pairs.ids, labels, count).ids
         self._places, self._groups = np.argsort(order).astype(np.int32), labels[order]
         starts = np.searchsorted(self._groups, np.arange(count + 1))
-        self._layout = _Layout(scorer.values[order], pairs.weights[order], pairs.ids, means, starts)
-        offsets = self._layout.values - means[self._groups]
+        self._grouped = _Grouped(
+            scorer.values[order], pairs.weights[order], pairs.ids, means, starts
+        )
+        offsets = self._grouped.values - means[self._groups]
         self._radii = np.sqrt(np.vecdot(offsets, offsets))
         self._errors, self._gains = np.zeros(len(pairs), np.float32), np.zeros(len(pairs))
         self._task_rows = LANES * max(1, int(1.2e6 / LANES / scorer.cost(len(pairs))))
 
     def __call__(self, growth: Growth, errors: Array, tried: Array) -> tuple[int, None]:
-        layout, gains, errors = self._layout, self._gains, errors[self._order]
+        grouped, gains, errors = self._grouped, self._gains, errors[self._order]
         # By the triangle inequality, no row of a group saves anything beyond its reach.
-        reaches = np.zeros(len(layout.means), np.float32)
+        reaches = np.zeros(len(grouped.means), np.float32)
         np.maximum.at(reaches, self._groups, np.square(self._radii + np.sqrt(errors)) * 1.0001)
-        risen = np.maximum(errors - self._errors, 0) * layout.weights
+        risen = np.maximum(errors - self._errors, 0) * grouped.weights
         rises, self._errors = np.bincount(self._groups, risen, len(reaches)), errors
 
         def update(rows: Array, floor: float) -> None:
             def update_part(part: slice) -> None:
-                _update_gains(layout, errors, reaches, rises, rows[part], floor, gains)
+                _update_gains(grouped, errors, reaches, rises, rows[part], floor, gains)
 
             self._run.map(update_part, vqkit.spans(len(rows), self._task_rows))
 

@@ -7,7 +7,6 @@ import numpy as np
 
 import vqkit
 from vqkit import Array, Partition
-from vqkit_plugins.common.groups import lloyd_in_groups
 
 _FLAT_UP_TO = 16  # with so few centers, a second level saves nothing
 _COARSE_ROWS, _COARSE_PASSES = 128, 5
@@ -71,4 +70,4 @@ def _means_in_groups(
     means = scorer.points(by_group.ids[rank < shares[groups]])
     sampled = rank < rows_each * shares[groups]
     sample = vqkit.Tiles.grouped(by_group.ids[sampled], groups[sampled], len(shares))
-    return lloyd_in_groups(scorer, sample, means, shares, passes)[0].means
+    return vqkit.lloyd_in_groups(scorer, sample, means, shares, passes)[0].means

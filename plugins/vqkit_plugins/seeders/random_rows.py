@@ -2,8 +2,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 import vqkit
 from vqkit import Partition
 
@@ -15,5 +13,4 @@ class RandomRows:
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
         if rows.weights is None:
             return Partition(rows.at(run.rng.choice(len(rows), k, replace=False)))
-        arrivals = run.rng.exponential(size=len(rows)) / rows.weights
-        return Partition(rows.at(np.argsort(arrivals, kind="stable")[:k]))
+        return Partition(rows.at(vqkit.draw_distinct(rows.weights, k, run.rng)))

@@ -11,7 +11,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import vqkit
-from vqkit.arrays import Array
 from vqkit.bench.datasets import Dataset, load_dataset, synthetic
 from vqkit.bench.formats import FORMATS
 from vqkit.bench.kernel_rate import kernel_rate
@@ -19,8 +18,9 @@ from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
 from vqkit.bench.peers import Attempt, climb, e_means, faiss_kmeans, ladders
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
-from vqkit.faiss_runtime import load_faiss
-from vqkit.space import unit_rows
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.vectors.space import unit_rows
 
 # Rows, columns, k and threads.
 _SHAPES = [

@@ -9,8 +9,8 @@ from vqkit.bench.datasets import locate, synthetic
 from vqkit.bench.report import Report
 from vqkit.bench.settings import Settings
 from vqkit.bench.trials import UNTIL_CONVERGED, summary, trials
-from vqkit.registry import installed
-from vqkit.run import Run
+from vqkit.registry.plugins import installed
+from vqkit.runtime.run import Run
 from vqkit.vectors.opening import open_vectors
 
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 import vqkit
-from vqkit.arrays import Array
 from vqkit.bench.labelled import load_table
 from vqkit.bench.measure import brief
 from vqkit.bench.report import Report
 from vqkit.bench.settings import Settings
 from vqkit.bench.trials import UNTIL_CONVERGED, mean, trials
-from vqkit.plots import draw_clusters, draw_decision_graph
+from vqkit.cli.plots import draw_clusters, draw_decision_graph
+from vqkit.runtime.arrays import Array
 
 _SCORES = ("accuracy", "f-measure", "rand", "jaccard")
 _METHODS = {

@@ -8,7 +8,7 @@ from vqkit.bench.labelled import load_table
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
 from vqkit.bench.trials import UNTIL_CONVERGED, mean, trials
-from vqkit.plots import log_scale
+from vqkit.cli.plots import log_scale
 
 _SETS = ("segmentation", "mfeat_pixel", "pendigits")
 _SEEDERS = ("global", "fast-global", "density-first", "kmeans++")

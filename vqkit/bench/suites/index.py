@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 import vqkit
-from vqkit.arrays import Array
 from vqkit.bench.datasets import Dataset, load_dataset, synthetic
 from vqkit.bench.measure import brief, rows_read, timed
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
-from vqkit.codebook.parts import Parts
-from vqkit.faiss_runtime import load_faiss
+from vqkit.cli.plots import log_scale
+from vqkit.codebook.layers import Layers
 from vqkit.index.choosing import default_lists
 from vqkit.index.recall import Truth
 from vqkit.index.storage import list_ids
-from vqkit.plots import log_scale
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import load_faiss
 
 _SEARCHED = 2000  # queries
 
@@ -94,7 +94,7 @@ def _quantizers(data: Dataset, parts: int, settings: Settings, report: Report) -
 
 def _read(index: Any, data: Dataset, recall: float) -> int:
     """Rows read when the probed lists hold this share of the true neighbors."""
-    parts = Parts.of(index)
+    parts = Layers.of(index)
     lists = np.full((len(data.base), 2), -1, np.int32)
     for number, ids in enumerate(list_ids(parts.core)):
         lists[ids, (lists[ids, 0] >= 0).astype(int)] = number
@@ -108,7 +108,7 @@ def _read(index: Any, data: Dataset, recall: float) -> int:
 
 def _curve(index: Any, search: Any, data: Dataset) -> list[Row]:
     """Recall, rows read and speed as more lists are probed."""
-    faiss, core, curve = load_faiss(), Parts.of(index).core, []
+    faiss, core, curve = load_faiss(), Layers.of(index).core, []
     queries, truth = data.queries[:_SEARCHED], Truth(data.truth.ids[:_SEARCHED], data.truth.at)
     for core.nprobe in (nprobe for nprobe in (2, 4, 8, 16, 32, 64) if nprobe <= core.nlist):
         seconds, (_, ids) = timed(partial(search, queries, 10), 1)
@@ -116,7 +116,7 @@ def _curve(index: Any, search: Any, data: Dataset) -> list[Row]:
         read = (
             sizes[
                 faiss.downcast_index(core.quantizer).search(
-                    Parts.of(index).transform(queries), core.nprobe
+                    Layers.of(index).transform(queries), core.nprobe
                 )[1]
             ]
             .sum(axis=1)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.arrays import Array
 from vqkit.bench.labelled import load_documents
 from vqkit.bench.measure import brief
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
 from vqkit.bench.suites.methods import large_rows
 from vqkit.bench.trials import mean, trials
-from vqkit.plots import log_scale
+from vqkit.cli.plots import log_scale
+from vqkit.runtime.arrays import Array
 
 _METHODS = {
     "Lloyd": ("random", "lloyd"),

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 import vqkit
-from vqkit.arrays import Array
 from vqkit.bench import references
 from vqkit.bench.datasets import load_dataset, synthetic
 from vqkit.bench.labelled import load_table
@@ -16,6 +15,7 @@ from vqkit.bench.peers import faiss_kmeans
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
 from vqkit.errors import optional_module
+from vqkit.runtime.arrays import Array
 
 
 def large_rows(settings: Settings) -> tuple[str, Array]:

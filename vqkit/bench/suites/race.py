@@ -13,9 +13,9 @@ from vqkit.bench.measure import brief, exact_labels, held_out_distortion, rows_r
 from vqkit.bench.peers import Attempt, climb, faiss_kmeans, ladders
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
-from vqkit.faiss_runtime import load_faiss
+from vqkit.cli.plots import log_scale
 from vqkit.index.choosing import default_lists
-from vqkit.plots import log_scale
+from vqkit.runtime.faiss_loader import load_faiss
 
 _MORE_PASSES = (6, 12)
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 import vqkit
-from vqkit.arrays import spans
 from vqkit.bench.datasets import locate
 from vqkit.bench.download import cache_folder
 from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
@@ -18,12 +17,13 @@ from vqkit.bench.peers import faiss_kmeans
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
 from vqkit.bench.synthetic import Topics
-from vqkit.coarse import label_block
-from vqkit.faiss_runtime import load_faiss
-from vqkit.output import collect
-from vqkit.placing import plan_placing
+from vqkit.engine.labelling.placer import plan_placing
+from vqkit.runtime.arrays import spans
+from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.runtime.output import collect
+from vqkit.training.coarse import label_block
 from vqkit.vectors.views import Subset
-from vqkit.workers import Workers
+from vqkit.workers.local import Workers
 
 _TIGHT_LIMIT = "1GB"
 

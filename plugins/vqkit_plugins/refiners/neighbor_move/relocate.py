@@ -9,7 +9,6 @@ import numpy as np
 
 import vqkit
 from vqkit import Array
-from vqkit_plugins.common.groups import lloyd_in_groups
 from vqkit_plugins.refiners.neighbor_move.plan import Plan
 
 _SPLIT_PASSES = 2
@@ -58,7 +57,7 @@ def try_splits(
     drawn = np.searchsorted(pull, bounds[:-1] + rng.random(count) * (bounds[1:] - bounds[:-1]))
     step = (scorer.points(tiles.ids[drawn.clip(max=len(places) - 1)]) - means[chosen]) / 2
     pairs = np.stack([means[chosen] - step, means[chosen] + step], axis=1).reshape(2 * count, -1)
-    halves, sides = lloyd_in_groups(scorer, tiles, pairs, np.full(count, 2), _SPLIT_PASSES)
+    halves, sides = vqkit.lloyd_in_groups(scorer, tiles, pairs, np.full(count, 2), _SPLIT_PASSES)
     gaps, masses = halves.means[::2] - halves.means[1::2], halves.masses.reshape(count, 2)
     gains = masses.prod(axis=1) / masses.sum(axis=1).clip(1e-300) * np.vecdot(gaps, gaps)
     return Splits(gains, halves, vqkit.cluster_sizes(sides, 2 * count))

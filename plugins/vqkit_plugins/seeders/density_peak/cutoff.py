@@ -44,9 +44,9 @@ def _bracket(
     values = pairs.scorer.values
     gaps = values[first] - values[(first + 1 + gap % (len(pairs) - 1)) % len(pairs)]
     pilot = np.concatenate([[-1], np.sort(np.vecdot(gaps, gaps)), [np.inf]])
-    reach = margin * math.sqrt(share * len(first)) + margin
+    half_width = margin * math.sqrt(share * len(first)) + margin
     places = np.clip(
-        [share * len(first) - reach, share * len(first) + reach + 1], 0, len(pilot) - 1
+        [share * len(first) - half_width, share * len(first) + half_width + 1], 0, len(pilot) - 1
     ).astype(int)
     return np.float32(pilot[places[0]] * (1 - 1e-5) - 1e-38), np.float32(
         pilot[places[1]] * (1 + 1e-5)

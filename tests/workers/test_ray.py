@@ -1,0 +1,126 @@
+"""A real Ray cluster of two nodes on 127.0.0.1."""
+
+import os
+import signal
+from functools import partial
+
+import numpy as np
+import pytest
+
+import vqkit
+from helpers import ROOT, blobs, cli
+from vqkit.workers.starting import start_workers
+
+ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on the loopback address
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT / "tests" / "workers")]),
+}
+
+
+@pytest.fixture(scope="module")
+def address():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in ENVIRONMENT.items():
+            patch.setenv(name, value)
+        # Even with the dashboard and usage reports off, this process asks which cloud it is in.
+        patch.setattr(
+            pytest.importorskip("ray._private.node").Node, "start_api_server", lambda *_, **__: None
+        )
+        cluster = pytest.importorskip("ray.cluster_utils").Cluster()
+        for _ in range(2):
+            cluster.add_node(
+                num_cpus=1,
+                node_ip_address="127.0.0.1",
+                include_dashboard=False,
+                object_store_memory=200_000_000,
+            )
+        yield cluster.address
+        cluster.shutdown()
+
+
+@pytest.fixture(scope="module")
+def shards(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shards")
+    for number in range(3):
+        np.save(folder / f"{number}.npy", blobs(100_000, 16, 200, seed=number).astype(np.float16))
+    return folder
+
+
+def test_a_cluster_gives_the_local_bytes(address, shards, folder):
+    assert address.startswith("127.0.0.1:")
+    for place, options in (("here", []), ("there", ["--ray", address])):
+        cli(
+            "train",
+            shards,
+            "-k",
+            200,
+            "--full-passes",
+            1,
+            "--distance",
+            "cosine",
+            "-o",
+            f"{place}.h5",
+            *options,
+        )
+        cli("cluster", shards, "-k", 200, "-o", f"{place}-clusters.npy", *options)
+        cli("assign", "here.h5", shards, "-o", f"{place}-labels.npy", *options)
+        cli(
+            "build",
+            shards,
+            "--factory",
+            "OPQ4,IVF200,PQ4",
+            "--spill",
+            0.3,
+            "-o",
+            f"{place}.faiss",
+            *options,
+        )
+    for path in folder.glob("here*"):
+        assert path.read_bytes() == (folder / path.name.replace("here", "there")).read_bytes(), (
+            path.name
+        )
+
+
+def test_an_array_travels_with_its_tasks(address):
+    rows = blobs(150_000)
+    assert np.array_equal(
+        vqkit.cluster(rows, 30, ray=address).centers, vqkit.cluster(rows, 30).centers
+    )
+
+
+def test_a_workers_fault_is_an_input_error(address, folder):
+    np.save("bad.npy", np.vstack([blobs(500), np.full((1, 16), np.nan)]))
+    with pytest.raises(vqkit.InputError, match=r"bad\.npy, row 500"):
+        vqkit.train("bad.npy", 4, ray=address)
+
+
+def die_once(marker, block, run):
+    if not marker.exists():
+        marker.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return block.load(run).sum(dtype=np.float64)
+
+
+def test_a_killed_worker_changes_nothing(address, shards, tmp_path):
+    vectors, blocks = vqkit.open_vectors(shards), vqkit.spans(300_000, 50_000)
+    with vqkit.Run() as run, start_workers(run, address) as workers:
+        sums = list(workers.map_blocks(partial(die_once, tmp_path / "died"), vectors, blocks, ""))
+    assert (tmp_path / "died").exists()
+    assert sums == [vectors.read(rows).sum(dtype=np.float64) for rows in blocks]
+
+
+def test_the_manuals_commands_run(address, shards, folder):
+    page = (ROOT / "docs" / "scale.md").read_text(encoding="utf-8")
+    commands = [line for line in page.splitlines() if line.startswith("vqkit") and "--ray" in line]
+    for command in commands:
+        for written, ours in {
+            "/data/shards": shards,
+            65536: 20,
+            "PQ32": "PQ2",
+            "auto": address,
+        }.items():
+            command = command.replace(str(written), str(ours))
+        cli(*command.split()[1:])
+    assert vqkit.load_index("index.faiss").factory == "IVF20,PQ2"

@@ -1,0 +1,36 @@
+"""The k-means problems inside a quantizer."""
+
+from dataclasses import dataclass, is_dataclass, replace
+
+import numpy as np
+
+from vqkit.contracts import Refiner, Seeder
+from vqkit.engine.rows import Rows
+from vqkit.registry import guard
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.run import Run
+from vqkit.vectors.base import ArrayVectors
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """The caller's plugins, for sub-problems. These are always plain L2."""
+
+    seeder: Seeder
+    refiner: Refiner
+
+    def with_passes(self, passes: int) -> "Trainer":
+        """With this many passes, if the refiner leaves their number open."""
+        if is_dataclass(self.refiner) and getattr(self.refiner, "passes", 0) is None:
+            return Trainer(self.seeder, replace(self.refiner, passes=passes))
+        return self
+
+    def centers(self, points: Array, k: int, weights: Array | None, run: Run) -> Array:
+        rows = Rows(ArrayVectors(np.ascontiguousarray(points)), run, weights)
+        partition = guard.refine(self.refiner, rows, k, self.seeder, run)
+        if partition.labels is None:
+            return partition.centers_for(rows, k)
+        labels = rows.fill_empty(partition.labels, k)
+        return (
+            partition.centers_for(rows, k) if labels is partition.labels else rows.means(labels, k)
+        )

@@ -1,0 +1,147 @@
+"""Which centers are worth scoring for the rows around a point."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vqkit.engine.lloyd import lloyd_in_groups
+from vqkit.engine.scorer import CenterTable, Scorer
+from vqkit.engine.tiles import Candidates, Tiles, cluster_sizes
+from vqkit.kernels.lanes import LANES
+from vqkit.kernels.reach import measure_gaps
+from vqkit.runtime.arrays import Array, spans
+
+_CENTERS_PER_PIVOT = 48
+# In embeddings, a stray row prefers centers that are farther out than those nearest to its own.
+# These are the shares of a center's squared length that may be forgiven; measurement picks one.
+_OUTWARD_LEANS = (0.0, 0.4, 0.8)
+
+
+class Neighborhood(NamedTuple):
+    """How many centers to list around each one, and how to rank them."""
+
+    width: int
+    lean: float = 0.0
+
+
+def _tile_blocks(count: int, k: int) -> list[slice]:
+    """Whole tiles of rows whose distances to k centers fit in the cache."""
+    return spans(count, LANES * max(1, (1 << 13) // k))
+
+
+def _least(distances: Array, count: int) -> Array:
+    """The columns of each line's `count` least values, least first. Overwrites the values."""
+    # With the column in its lowest bits, one integer selects both. That is several times faster
+    # than argpartition, and the bits that are lost only matter between near ties.
+    mask = (1 << (distances.shape[1] - 1).bit_length()) - 1
+    keys = distances.view(np.int32)
+    keys &= ~mask
+    keys |= np.arange(distances.shape[1], dtype=np.int32)
+    if count < distances.shape[1] // 2:
+        keys.partition(count - 1, axis=1)
+        keys = keys[:, :count].copy()
+    keys.sort(axis=1)
+    return np.asarray(keys[:, :count] & mask)
+
+
+def closest_centers(probes: Scorer, table: CenterTable, count: int) -> Array:
+    """For each row of `probes`, its `count` nearest centers among all, nearest first."""
+    ids = np.arange(len(probes), dtype=np.int32)
+
+    def rank(part: slice) -> Array:
+        return _least(probes.distances(table, ids[part]), count)
+
+    blocks = _tile_blocks(len(ids), len(table.values))
+    return np.concatenate(probes.run.map(rank, blocks))
+
+
+def _inwardness(means: Array) -> Array:
+    """How far short of the outermost center's squared length each center's falls."""
+    offsets = means - means.mean(axis=0)
+    lengths = np.vecdot(offsets, offsets).astype(np.float32)
+    return np.asarray(lengths.max() - lengths)
+
+
+def fit_neighborhood(
+    scorer: Scorer, means: Array, sources: Array, targets: Array, coverage: float
+) -> Neighborhood:
+    """The narrowest lists in which this share of `targets[i]` is listed around `sources[i]`."""
+    lines = np.arange(len(sources), dtype=np.int32)
+    table = scorer.table(means)
+    probes = scorer.with_points(means[sources])
+    inwardness = _inwardness(means)
+
+    def rank(part: slice) -> Array:
+        between, local = probes.distances(table, lines[part]), lines[: part.stop - part.start]
+        between[local, sources[part]] = -np.inf
+        leaning = (between + np.float32(lean) * inwardness for lean in _OUTWARD_LEANS)
+        return np.array(
+            [(line <= line[local, targets[part], None]).sum(axis=1) for line in leaning]
+        )
+
+    ranks = np.hstack(scorer.run.map(rank, _tile_blocks(len(lines), len(means))))
+    best = np.sqrt(ranks).mean(axis=1).argmin()
+    needed = int(np.sort(ranks[best])[int(coverage * (len(lines) - 1))])
+    # Narrower lists would hardly save time, beside what it takes to fetch a row.
+    narrowest = 24 if scorer.dim < 256 else 16
+    narrowest = narrowest if scorer.coded else 12
+    return Neighborhood(min(len(means), max(narrowest, -(-needed // 4) * 4)), _OUTWARD_LEANS[best])
+
+
+def neighbor_lists(scorer: Scorer, means: Array, neighborhood: Neighborhood) -> Candidates:
+    """For each center: itself, then the `width - 1` others that its rows are likeliest to
+    prefer."""
+    k, width = len(means), neighborhood.width
+    if width >= k:
+        return Candidates.of((np.arange(k)[:, None] + np.arange(k)) % k)
+    centers, table = scorer.with_points(means), scorer.table(means)
+    ids = np.arange(k, dtype=np.int32)
+    bias = np.float32(neighborhood.lean) * _inwardness(means)
+    nearby_count = max(768, 8 * width)
+    if 2 * nearby_count > k:
+        blocks = [(ids[part], ids) for part in _tile_blocks(k, k)]
+    else:
+        blocks = _local_blocks(centers, means, table, nearby_count)
+    lists = np.empty((k, width), np.int32)
+
+    def rank(block: tuple[Array, Array]) -> None:
+        members, nearby = block
+        distances = centers.distances(table, members, nearby)
+        distances += bias[nearby]
+        distances[np.arange(len(members)), np.searchsorted(nearby, members)] = -1
+        lists[members] = nearby[_least(distances, width)]
+
+    scorer.run.map(rank, blocks)
+    return Candidates.of(lists)
+
+
+def list_gaps(scorer: Scorer, means: Array, lists: Array) -> Array:
+    """The squared distance of each listed center from the first in its list."""
+    lists, gaps = np.ascontiguousarray(lists), np.empty(lists.shape, np.float32)
+    parts = scorer.run.split(len(lists), lists.size * scorer.dim / 4)
+    scorer.run.map(lambda part: measure_gaps(means, lists[part], gaps[part]), parts)
+    return gaps
+
+
+def group_centers(centers: Scorer, means: Array, count: int) -> tuple[Array, Array]:
+    """A rough clustering of the centers themselves: its means, the pivots, and its labels."""
+    everyone = Tiles.of(np.arange(len(means), dtype=np.int32))
+    pivots = means[np.arange(count) * len(means) // count]
+    clusters, groups = lloyd_in_groups(centers, everyone, pivots, np.array([count]), passes=3)
+    return clusters.means, groups
+
+
+def _local_blocks(
+    centers: Scorer, means: Array, table: CenterTable, nearby_count: int
+) -> list[tuple[Array, Array]]:
+    """Groups of centers, each with the sorted centers around it, so that not all pairs are
+    scored."""
+    pivots, groups = group_centers(centers, means, len(means) // _CENTERS_PER_PIVOT)
+    around = closest_centers(centers.with_points(pivots), table, nearby_count)
+    ordered = Tiles.grouped(np.arange(len(means), dtype=np.int32), groups, len(pivots)).ids
+    members = np.split(ordered, np.cumsum(cluster_sizes(groups, len(pivots)))[:-1])
+    return [
+        (group[part], np.union1d(nearby, group[part]))
+        for group, nearby in zip(members, around, strict=True)
+        for part in spans(len(group), 256)
+    ]

@@ -1,0 +1,152 @@
+"""The training data as seeders and refiners see it."""
+
+import heapq
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vqkit.engine import precision
+from vqkit.engine.exact import nearest
+from vqkit.engine.scorer import Scorer
+from vqkit.engine.sums import Sums, sum_rows
+from vqkit.errors import InputError
+from vqkit.runtime.arrays import NOTHING, Array, read_only, row_blocks
+from vqkit.runtime.run import Run
+from vqkit.vectors.base import ArrayVectors, Vectors
+from vqkit.vectors.space import lengths
+from vqkit.vectors.views import Subset
+
+
+def _numbers(chosen: Array | list[int]) -> Array:
+    """Row numbers, from numbers or from a mask."""
+    chosen = np.asarray(chosen)
+    return np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64, copy=False)
+
+
+def _split_across(vectors: Vectors, mean: Array, run: Run) -> Array:
+    """Which rows lie on the same side of their mean as the farthest one."""
+    blocks = row_blocks(*vectors.shape)
+    radii = np.concatenate(run.map(lambda rows: lengths(vectors.read(rows) - mean), blocks))
+    direction = vectors.read(np.array([radii.argmax()]))[0] - mean
+    sides = run.map(lambda rows: np.vecdot(vectors.read(rows) - mean, direction) > 0, blocks)
+    return np.concatenate(sides)
+
+
+class Rows:
+    """Training rows in the distance's space, with their weights and their cached codes."""
+
+    def __init__(
+        self, vectors: Vectors, run: Run, weights: Array | None = None, unit_centers: bool = False
+    ) -> None:
+        self.vectors, self._run = vectors, run
+        self.weights = weights
+        """A positive float32 weight for each row, or None if all count the same."""
+        self.unit_centers = unit_centers
+        """Whether centers have length 1. `means` and `scorer` see to that."""
+        self.cache: dict[Any, Any] = {}
+        """For a plugin to keep what it would otherwise work out twice for these rows."""
+        self._array: Array | None = None
+        self._codes: tuple[Scorer, list[float]] | None = None
+        self._scorers: dict[int, Scorer] = {}
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    @property
+    def dim(self) -> int:
+        """The number of columns."""
+        return self.vectors.dim
+
+    def array(self) -> Array:
+        """All rows as a read-only float32 array, without NaN or infinity."""
+        if self._array is None:
+            self._array = read_only(self.vectors.load(self._run))
+            self.vectors = ArrayVectors(self._array, self.vectors.name)
+        return self._array
+
+    def at(self, ids: Array | list[int]) -> Array:
+        """Some rows, as a new float32 array."""
+        return self.vectors.read(_numbers(ids))
+
+    def take(self, ids: Array) -> "Rows":
+        """Some rows as a problem of their own, which reuses their codes."""
+        ids = _numbers(ids)
+        weights = None if self.weights is None else self.weights[ids]
+        subset = Rows(Subset(self.vectors, ids), self._run, weights, self.unit_centers)
+        if self._codes is not None:
+            subset._codes = self._codes[0].take(ids), self._codes[1]
+        return subset
+
+    def nearest(self, centers: Array) -> tuple[Array, Array]:
+        """Each row's exactly nearest center, and its squared distance from it, by faiss."""
+        return nearest(self.vectors, np.ascontiguousarray(centers, np.float32), self._run)
+
+    def sums(self, labels: Array, k: int) -> Sums:
+        """Each cluster's exact mean, weight and squared error."""
+        labels = np.require(labels, np.int32, ["C", "W"])
+        if labels.shape != (len(self),) or labels.min() < 0 or labels.max() >= k:
+            raise InputError(f"there must be {len(self):,} labels, each from 0 to {k - 1}")
+        return sum_rows(self.vectors, labels, k, self.weights, self._run)
+
+    def means(self, labels: Array, k: int, idle: Array | None = None) -> Array:
+        """The float32 centers for these labels. An empty cluster keeps its `idle` center."""
+        return self.sums(labels, k).centers(self.unit_centers, idle)
+
+    def fill_empty(self, labels: Array, k: int) -> Array:
+        """Labels in which no cluster is empty while another has different rows to share."""
+        sizes = np.bincount(labels, minlength=k)
+        if sizes.all():
+            return labels
+        labels, sums = labels.astype(np.int32), self.sums(labels, k)
+        members = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
+        queue = [(-sums.errors[j], int(j), sums.means[j]) for j in np.flatnonzero(sums.errors > 0)]
+        heapq.heapify(queue)
+        empty = np.flatnonzero(sizes == 0).tolist()[::-1]
+        while empty and queue:
+            _, cluster, mean = heapq.heappop(queue)
+            ids, new = members[cluster], empty.pop()
+            weights = None if self.weights is None else self.weights[ids]
+            part = Subset(self.vectors, ids)
+            beyond = _split_across(part, mean, self._run)
+            halves = sum_rows(part, beyond.astype(np.int32), 2, weights, self._run)
+            if not halves.masses.all():
+                empty.append(new)
+                continue
+            members[cluster], members[new] = ids[~beyond], ids[beyond]
+            labels[members[new]] = new
+            for side, j in enumerate((cluster, new)):
+                if halves.errors[side] > 0:
+                    heapq.heappush(queue, (-halves.errors[side], j, halves.means[side]))
+        return labels
+
+    def scorer(self, k: int) -> Scorer:
+        """The rows for fast scoring: in eight bits if that is precise enough for k clusters."""
+        if k not in self._scorers:
+            coded = precision.is_worth_coding(*self.vectors.shape) and self._coded_scorer(k)
+            self._scorers[k] = coded or self.float_scorer
+        return self._scorers[k]
+
+    @cached_property
+    def float_scorer(self) -> Scorer:
+        """The rows for scoring in float32."""
+        frame = precision.float_frame(self.array(), self.unit_centers)
+        return precision.float_scorer(self.array(), self._weights, frame, self._run)
+
+    @property
+    def _weights(self) -> Array:
+        return NOTHING if self.weights is None else self.weights
+
+    def _coded_scorer(self, k: int) -> Scorer | None:
+        if self._codes is None:
+            sample = precision.sample_rows(self.vectors, self._run)
+            frame = precision.eight_bit_frame(sample, self.unit_centers)
+            scorer = precision.coded_scorer(self.vectors, self._weights, frame, self._run)
+            error = float(np.average(scorer.errors.astype(np.float64), weights=self.weights))
+            choices = scorer, scorer.with_fine_centers()
+            self._codes = scorer, [error + precision.center_error(s, sample) for s in choices]
+        scorer, (error, fine_error) = self._codes
+        tolerated = precision.tolerated_error(scorer, k)
+        if error <= tolerated:
+            return scorer
+        return scorer.with_fine_centers() if fine_error <= tolerated else None

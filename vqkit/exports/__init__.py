@@ -1,0 +1,1 @@
+"""A codebook in the forms that other tools take, one target a file."""

@@ -1,1 +1,0 @@
-"""Training PQ, OPQ and RQ tables: several k-means problems, solved by the same plugins."""

@@ -1,0 +1,1 @@
+"""Finding plugins, reading their options, and checking what they return."""

@@ -1,0 +1,1 @@
+"""What every job needs: threads and seeds, a memory budget, safe writing, and faiss."""

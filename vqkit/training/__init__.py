@@ -1,0 +1,1 @@
+"""`cluster`, `train` and `inspect`."""

@@ -1,0 +1,72 @@
+"""Which rows to train on."""
+
+import numpy as np
+
+from vqkit.errors import InputError
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.memory import Memory
+
+MAX_K = 1 << 24
+MAX_TRAINING_ROWS = 1 << 30  # the kernels number rows with int32
+_ROWS_PER_CENTER = 256
+_FEWEST_ROWS_PER_CENTER = 16  # a memory limit that allows fewer is refused
+
+
+def table_bytes(k: int, dim: int) -> int:
+    """The memory for centers in all their forms, and their neighbor lists."""
+    return k * (64 * dim + 4 * min(k, 1024) + 200)
+
+
+def asked_rows(sample: int | str | None, count: int) -> int | None:
+    """The number of rows that `sample=` asks for, if it is given."""
+    if sample is None:
+        return None
+    return count if sample == "all" else int(sample)
+
+
+def sample_size(count: int, k: int, dim: int, sample: int | str | None, memory: Memory) -> int:
+    """How many rows to train on. It depends on these arguments alone, not on the machine."""
+    if sample is None:
+        # Few centers get more rows each, while that costs only milliseconds.
+        size = max(_ROWS_PER_CENTER * k, min(max((1 << 22) // dim, 1 << 13), k << 13, 1 << 16))
+        size = count if count <= 1.25 * size else min(size, MAX_TRAINING_ROWS)
+    else:
+        size = min(count, asked_rows(sample, count) or count)
+        if size < k:
+            raise InputError(f"a sample of {size:,} rows is too small for k = {k:,} centers")
+        if size > MAX_TRAINING_ROWS:
+            raise InputError(f"a sample can have {MAX_TRAINING_ROWS:,} rows at most, not {size:,}")
+
+    # Within a limit there must be room for float32 rows, in case eight bits aren't enough.
+    row_bytes = (dim if memory.limit is None else 5 * dim) + 128
+    if sample is None and memory.limit is not None:
+        fitting = (memory.room() - table_bytes(k, dim)) // row_bytes
+        size = min(size, max(fitting, _FEWEST_ROWS_PER_CENTER * k))
+    remedy = None if sample is None else "Or ask for a smaller sample"
+    work = f"training {k:,} centers on {size:,} rows"
+    memory.require(size * row_bytes + table_bytes(k, dim), work, remedy)
+    return size
+
+
+def draw_sample(
+    count: int, size: int, weights: Array | None, rng: np.random.Generator
+) -> tuple[Array | None, Array | None]:
+    """Ascending row numbers from the whole input, or None for all, and the weights they get.
+
+    Weighted rows are drawn by priority (Duffield, Lund and Thorup, 2007), so a heavy row is never
+    missed and the sample's weights stay unbiased. Rows without weight are never drawn.
+    """
+    if weights is None:
+        ids = (
+            None
+            if size >= count
+            else np.sort(rng.choice(count, size, replace=False, shuffle=False))
+        )
+        return ids, None
+    if size >= np.count_nonzero(weights):
+        ids = None if weights.all() else np.flatnonzero(weights)
+        return ids, weights if ids is None else weights[ids]
+    priorities = weights / (1 - rng.random(count))
+    order = np.argpartition(-priorities, size)
+    ids = np.sort(order[:size])
+    return ids, np.maximum(weights[ids], np.float32(priorities[order[size]]))

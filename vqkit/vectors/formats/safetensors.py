@@ -1,0 +1,78 @@
+""".safetensors: a JSON table of tensors, then their bytes.
+
+The format's library can't give bfloat16 to NumPy, and keeps the whole file mapped.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqkit.errors import reading
+from vqkit.runtime.arrays import Array
+from vqkit.vectors.base import Selection
+from vqkit.vectors.mapped import MappedVectors
+from vqkit.vectors.request import Request, find_name
+
+_TYPES = {
+    **{"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I8": "i1", "U8": "u1"},
+    **{"I16": "<i2", "I32": "<i4", "I64": "<i8", "U32": "<u4", "U64": "<u8"},
+}
+_LONGEST_HEADER = 100_000_000  # the format's own limit
+
+
+def _read_table(path: Path) -> dict[str, dict[str, Any]]:
+    """The tensors of a number type that we read, with `start` as their place in the file."""
+    size = path.stat().st_size
+    faults = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+    with reading(path, "a .safetensors file", *faults), path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        if length > min(size - 8, _LONGEST_HEADER):
+            raise ValueError(f"its header claims {length:,} bytes, and it has {size:,}")
+        tensors = json.loads(file.read(length))
+        tensors.pop("__metadata__", None)
+        end = (
+            8 + length + max((tensor["data_offsets"][1] for tensor in tensors.values()), default=0)
+        )
+        if end != size:
+            raise ValueError(f"its header claims {end:,} bytes in all, and it has {size:,}")
+        readable = {name: tensor for name, tensor in tensors.items() if tensor["dtype"] in _TYPES}
+        for name, tensor in readable.items():
+            (first, last), shape = tensor["data_offsets"], tensor["shape"]
+            whole = all(type(number) is int and number >= 0 for number in (first, *shape))
+            if (
+                not whole
+                or math.prod(shape) * np.dtype(_TYPES[tensor["dtype"]]).itemsize != last - first
+            ):
+                raise ValueError(f"the shape of {name}, {shape}, doesn't fit its size")
+            tensor["start"] = 8 + length + first
+    return readable
+
+
+class SafetensorsVectors(MappedVectors):
+    def __init__(self, path: Path, request: Request) -> None:
+        tensors = _read_table(path)
+        tables = (name for name, tensor in tensors.items() if len(tensor["shape"]) == 2)
+        tensor = tensors[request.choose(path, "tensor", tables)]
+        super().__init__(path, tensor["shape"], _TYPES[tensor["dtype"]], tensor["start"])
+        self._bfloat16 = tensor["dtype"] == "BF16"
+        if self._bfloat16:
+            self.dtype = np.dtype(np.float32)
+
+    def _select(self, rows: Selection) -> Array:
+        values = self._map()[rows]
+        # A bfloat16 is the upper half of a float32.
+        return (
+            np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+            if self._bfloat16
+            else values
+        )
+
+    def column_parts(self, name: str) -> Iterator[Array]:
+        tensors = {n: t for n, t in _read_table(self._path).items() if t["dtype"] != "BF16"}
+        tensor = tensors[find_name(self._path, "tensor", name, tensors)]
+        count = math.prod(tensor["shape"])
+        yield np.fromfile(self._path, _TYPES[tensor["dtype"]], count, offset=tensor["start"])

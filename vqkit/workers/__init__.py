@@ -1,0 +1,1 @@
+"""Tasks over all rows, on this process's threads or on Ray."""
