@@ -26,7 +26,7 @@ FUNCTIONS = [
 def undocumented(names):
     """Those that the manual doesn't show as code, and as a whole word."""
     code = re.findall(r"```.*?```|`[^`]+`", "".join(TEXTS.values()), re.DOTALL)
-    shown = set(re.findall(r"--[\w-]+|\w+", " ".join(code)))
+    shown = set(re.findall(r"--?\w[\w-]*|\w+", " ".join(code)))
     return [name for name in names if name not in shown]
 
 

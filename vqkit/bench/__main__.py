@@ -1,5 +1,6 @@
 """The benchmark's command line."""
 
+import ast
 import importlib
 import os
 from pathlib import Path
@@ -11,22 +12,20 @@ from vqkit.cli.flags import json_option
 from vqkit.cli.running import plain_faults
 
 SUITES = {
-    "race": "time to faiss quality, beside the installed peers (the default)",
-    "compare": "seeders or refiners over many seeds (the default with --seeder or --refiner)",
-    "robustness": "quality on awkward data, and on small sets beside scikit-learn",
-    "methods": "the papers' methods beside their other implementations",
-    "global": "the global k-means paper's experiments",
-    "density-peak": "the density-peak paper's experiments",
-    "label-move": "the label-move patent's experiments",
-    "index": "PQ, OPQ, RQ and whole indexes beside faiss",
-    "scale": "10 million rows within a memory limit",
-    "breadth": "every operation beside its fastest peer, the worst first",
+    path.stem.strip("_").replace("_", "-"): path
+    for path in sorted(Path(__file__).with_name("suites").glob("[!_]*.py"))
 }
+
+
+def _summary(suite: Path) -> str:
+    """The first line of a suite's docstring. Importing the suite would load BLAS too early."""
+    return (ast.get_docstring(ast.parse(suite.read_bytes())) or "").splitlines()[0]
 
 
 @click.command(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="\b\nSuites:\n" + "\n".join(f"  {name:14}{text}" for name, text in SUITES.items()),
+    epilog="\b\nSuites:\n"
+    + "\n".join(f"  {name:14}{_summary(path)}" for name, path in SUITES.items()),
 )
 @click.argument("suite", required=False, type=click.Choice(list(SUITES)), metavar="[SUITE]")
 @click.option(
@@ -70,10 +69,9 @@ def main(suite: str | None, out: Path, as_json: bool, **options: Any) -> None:
     suite = suite or (
         "compare" if settings.seeders or settings.refiners or settings.plugins else "race"
     )
-    module = {"global": "global_kmeans"}.get(suite, suite.replace("-", "_"))
     with plain_faults(), settings.applied():
         report = Report(suite, out, settings.thread_count, as_json)
-        importlib.import_module(f"vqkit.bench.suites.{module}").run(settings, report)
+        importlib.import_module(f"vqkit.bench.suites.{SUITES[suite].stem}").run(settings, report)
         report.finish()
 
 

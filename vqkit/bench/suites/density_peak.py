@@ -1,5 +1,4 @@
-"""Sheng and Zhang's experiment: density peaks with entropy weights, beside k-means and
-plain peaks."""
+"""Sheng and Zhang's experiment: density peaks with entropy weights, beside k-means."""
 
 from typing import Any
 
