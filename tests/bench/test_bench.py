@@ -3,6 +3,7 @@
 import http.server
 import io
 import json
+import operator
 import threading
 
 import faiss
@@ -10,9 +11,10 @@ import h5py
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from sklearn.cluster import KMeans
 
 import vqkit
-from helpers import blobs, recall
+from helpers import blobs, recall, table
 from vqkit.bench import labelled
 from vqkit.bench.__main__ import main
 from vqkit.bench.datasets import load_dataset
@@ -108,25 +110,126 @@ def test_the_race_judges_by_distortion_and_rows_read(folder):
     assert verdict["reaches faiss quality"] == (ours["rows read"] <= 1.02 * theirs["rows read"])
 
 
-@pytest.mark.parametrize(
-    "suite",
-    ["robustness", "methods", "global", "density-peak", "label-move", "index", "scale", "breadth"],
-)
-def test_each_suite_runs_in_its_quick_mode(suite, folder, monkeypatch, request):
+@pytest.fixture
+def quick(folder, monkeypatch):
+    """Runs a suite in its quick mode, and gives a function that finds a table by its title."""
     for module in ("matplotlib", "pyarrow", "global_kmeans_pp"):
         pytest.importorskip(module)
     monkeypatch.setenv("VQKIT_DATA", str(folder))
-    data = (
-        []
-        if suite in ("index", "scale", "breadth")
-        else ["--data", request.getfixturevalue("small")]
+
+    def run(*arguments):
+        record = bench(*arguments)
+        cells = [
+            cell for rows in record["tables"].values() for row in rows for cell in row.values()
+        ]
+        assert all(np.isfinite(cell) for cell in cells if isinstance(cell, float))
+
+        def titled(words):
+            (rows,) = (rows for title, rows in record["tables"].items() if words in title)
+            return rows
+
+        titled.record = record
+        return titled
+
+    return run
+
+
+def column(rows, figure, *keys):
+    """One figure of a table, by the values of its key columns."""
+    return {operator.itemgetter(*keys)(row): row[figure] for row in rows if figure in row}
+
+
+def test_the_robustness_suite_runs(quick, small):
+    assert quick("robustness", "--data", small).record["tables"]
+
+
+def test_the_papers_methods_have_the_error_of_their_other_implementations(quick, small):
+    titled = quick("methods", "--data", small)
+    excess = column(titled("other implementations"), "% more error", "method", "data")
+    assert excess.pop(("bisecting", "synthetic")) < 3
+    assert excess == pytest.approx(dict.fromkeys(excess, 0), abs=0.01) and len(excess) == 4
+    assert set(column(titled("Seeding"), "how", "seeder").values()) == {"exact"}
+
+
+def test_the_global_suite_finds_global_k_means_best(quick, small):
+    titled = quick("global", "--data", small)
+    above = column(titled("Means over k"), "% above the least error", "data", "seeder")
+    errors = column(titled.record["runs"], "squared error", "data", "seeder", "k")
+    for name in ("segmentation", "mfeat_pixel", "pendigits"):
+        assert 0 <= above[name, "global"] <= above[name, "fast-global"] < 5
+        rows = table(small, name)[0][:200]
+        theirs = KMeans(4, n_init=10, random_state=0).fit(rows).inertia_
+        assert errors[name, "global", 4] == pytest.approx(theirs, rel=0.03)
+        assert errors[name, "global", 4] < errors[name, "global", 3]
+
+
+def test_the_density_peak_suite_bears_out_the_paper(quick, small):
+    titled = quick("density-peak", "--data", small)
+    accuracy = column(titled("Means over the runs"), "accuracy", "data", "method")
+    for name, expected in {"iris": 0.96, "wine": 0.927, "synthetic": 1}.items():
+        assert accuracy[name, "the paper's"] == expected
+        assert max(accuracy[name, "k-means"], accuracy[name, "plain density peaks"]) < expected
+    weights = np.array(column(titled("weights"), "weights", "data")["synthetic"].split(), float)
+    assert weights.sum() == pytest.approx(1, abs=1e-3) and weights[2:].sum() < 0.01  # the noise
+    assert sorted(seed["row"] // 50 for seed in titled("Iris seeds")) == [0, 1, 2]  # one a class
+
+
+def test_the_label_move_suite_finds_moves_ahead_of_lloyd(quick, small):
+    titled = quick("label-move", "--data", small)
+    curves = {row.pop("method"): list(row.values()) for row in titled("after each pass")}
+    assert all(curve == sorted(curve, reverse=True) for curve in curves.values())
+    means = column(titled("after 20 passes"), "mean", "method")
+    assert means == pytest.approx({name: curve[-1] for name, curve in curves.items()}, rel=1e-3)
+    entropy = {row.pop("method"): list(row.values()) for row in titled("Entropy")}
+    for method in ("method 1", "method 2"):
+        assert curves[method][2] < curves["Lloyd"][2]
+        assert np.mean(entropy[method]) < np.mean(entropy["Lloyd"])
+    assert all(0 < values[-1] < values[0] < 1 for values in entropy.values())
+
+
+def test_the_index_suite_finds_faiss_quality_and_the_recall_asked_for(quick):
+    titled = quick("index")
+    ours, theirs = (
+        column(titled("quantizers"), figure, "work")
+        for figure in ("held-out error", "faiss's error")
     )
-    tables = bench(suite, *data)["tables"]
-    assert tables
-    assert all(
-        np.isfinite(value)
-        for rows in tables.values()
-        for row in rows
-        for value in row.values()
-        if isinstance(value, float)
+    assert all(ours[work] < 1.05 * theirs[work] for work in theirs)
+    assert ours["train OPQ2,PQ2"] < 0.9 * ours["train PQ2"]
+    (built,), (tuned,) = titled("building"), titled("recall=0.95")
+    assert built["recall@10"] > built["faiss's recall"] - 0.03
+    assert tuned["on the real queries"] > 0.93
+    read = column(titled("rows read at"), "rows read", "lists")
+    assert read["vqkit, spill=0.5"] < read["vqkit"] < 1.1 * read["faiss, l2"]
+
+
+def test_the_scale_suite_keeps_its_limit_and_faiss_quality(quick):
+    titled = quick("scale")
+    error = column(titled("whole process"), "distortion", "refiner", "rows", "k")
+    default, bisecting = (
+        [error[refiner, 20_000, k] for k in (16, 32)] for refiner in ("neighbor-move", "bisecting")
     )
+    assert default[1] < bisecting[1] < default[0] < bisecting[0]
+    peaks = column(titled("A tenth"), "peak MB", "input", "command")
+    assert len(peaks) == 10 and all(20 < peak < 1000 for peak in peaks.values())
+    (traffic,), (quality,) = titled("What a pass sends"), titled("Held-out distortion")
+    assert 4 <= traffic["bytes a row"] < 8  # a label, and never the row's 32 bytes
+    assert quality["vqkit"] < 1.005 * quality["faiss"]
+
+
+def test_the_breadth_suite_times_each_operation_at_its_peers_quality(quick):
+    lines = quick("breadth")("worst ratios")
+    wanted = {
+        "train",
+        "assign",
+        "encode IVF,PQ",
+        "add",
+        "search 1",
+        "read and check",
+        "vqkit train",
+    }
+    assert wanted <= {line["operation"] for line in lines}
+    excess = column(lines, "% more error", "operation", "case")
+    assert len(excess) >= 2 and max(excess.values()) < 2
+    for line in lines:  # whatever the times are, the ratio must be the right way up
+        ratio = line["peer's seconds"] / line["seconds"]
+        assert line["× faster"] == pytest.approx(ratio, rel=0.02)
