@@ -1,4 +1,4 @@
-"""The Arm dot product, in a small program of its own under emulation."""
+"""The Arm dot product, in a small program of its own under emulation, and the choice of it."""
 
 import shutil
 import subprocess
@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from llvmlite import ir
 
-from vqkit.kernels import tile
+from helpers import python
+from vqkit.kernels import target, tile
 from vqkit.kernels.lanes import I32, INTS, broadcast
 
 STEPS, TRIPLE = 40, "aarch64-linux-gnu"
@@ -70,3 +71,53 @@ def test_the_arm_primitive_gives_exact_sums(folder):
     assert np.array_equal(
         np.frombuffer(done.stdout, "<i4"), (rows * center.astype(int)).sum(axis=(1, 2))
     )
+
+
+LINUX, APPLE = "aarch64-unknown-linux-gnu", "arm64-apple-darwin23.0.0"
+LINUX_FEATURES = "+crc,+crypto,+fp-armv8,+lse,+neon"  # what LLVM finds there
+
+
+@pytest.mark.parametrize(
+    ("triple", "processor", "found", "has_sdot", "is_fixed", "version"),
+    [
+        (LINUX, "generic", LINUX_FEATURES, True, False, "arm-dotprod"),
+        (APPLE, "generic", "", True, False, "arm-dotprod"),
+        (LINUX, "cortex-a72", LINUX_FEATURES, False, False, "portable"),
+        (LINUX, "neoverse-n1", LINUX_FEATURES, True, True, "arm-dotprod"),
+        (APPLE, "apple-m1", "", True, True, "arm-dotprod"),
+        (LINUX, "generic", LINUX_FEATURES, True, True, "portable"),
+    ],
+)
+def test_the_arm_kernel_is_chosen_where_numba_can_compile_it(
+    monkeypatch, triple, processor, found, has_sdot, is_fixed, version
+):
+    """`is_fixed` says that other code used numba first, so that it ignores its settings."""
+    llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
+    targets = []
+
+    def fixed_target():
+        asked = target.config.CPU_FEATURES
+        targets.append((triple, processor, found if is_fixed or asked is None else asked))
+        return targets[0]
+
+    monkeypatch.setattr(target, "_fixed_target", fixed_target)
+    monkeypatch.setattr(target, "get_host_cpu_features", lambda: found)
+    monkeypatch.setattr(target, "has_feature", {"ASIMDDP": has_sdot}.get)
+    monkeypatch.setattr(target.config, "CPU_FEATURES", None)
+    assert tile.choose_version(target.target_features())[0] == version
+    if version == "arm-dotprod":
+        machine = llvm.Target.from_triple(triple).create_target_machine(
+            *targets[0][1:], codemodel="small"
+        )
+        assert "sdot" in machine.emit_assembly(program())
+
+
+def test_numba_takes_the_feature_that_numpy_found():
+    script = """
+from vqkit.runtime import processor
+processor.has_feature = "ASIMDDP".__eq__
+import vqkit.kernels.jit
+from numba.core.registry import cpu_target
+print(cpu_target.target_context.codegen().magic_tuple()[2])
+"""
+    assert python("-c", script).stdout.strip().endswith("+dotprod")

@@ -3,12 +3,14 @@
 import os
 import signal
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import vqkit
 from helpers import ROOT, blobs, cli
+from vqkit.workers.ray import RayWorkers
 from vqkit.workers.starting import start_workers
 
 ENVIRONMENT = {
@@ -124,3 +126,23 @@ def test_the_manuals_commands_run(address, shards, folder):
             command = command.replace(str(written), str(ours))
         cli(*command.split()[1:])
     assert vqkit.load_index("index.faiss").factory == "IVF20,PQ2"
+
+
+def test_a_lost_node_or_object_is_an_input_error_but_a_bug_is_not():
+    faults = pytest.importorskip("ray").exceptions
+    lost = faults.ObjectLostError("ab", None, "")
+    raised = dict.fromkeys(
+        [
+            faults.NodeDiedError("gone"),
+            faults.LocalRayletDiedError(),
+            lost,
+            faults.RayTaskError("task", "", lost).as_instanceof_cause(),
+        ],
+        vqkit.InputError,
+    )
+    raised[faults.RayTaskError("task", "", KeyError()).as_instanceof_cause()] = KeyError
+    workers = object.__new__(RayWorkers)
+    for fault, expected in raised.items():
+        workers._ray = Mock(exceptions=faults, get=Mock(side_effect=fault))
+        with pytest.raises(expected):
+            workers._result(None)

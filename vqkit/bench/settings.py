@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from vqkit.registry.plugins import installed
 from vqkit.runtime.faiss_loader import load_faiss
-from vqkit.runtime.run import available_threads
+from vqkit.runtime.processor import available_threads
 
 
 @dataclass(frozen=True)

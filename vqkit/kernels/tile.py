@@ -10,10 +10,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
+from numba.core import cgutils
 
-from vqkit.kernels.jit import intrinsic
+from vqkit.kernels.jit import FEATURES, intrinsic
 from vqkit.kernels.lanes import FLOATS, I32, INTS, LANES, broadcast, row_pointer, shuffle
 
 BUNDLE = 4
@@ -115,19 +114,18 @@ def _add_squared_difference(builder: Any, total: Any, rows: Any, center: Any) ->
     return builder.fadd(total, square, flags=["contract"])
 
 
-def _choose_version() -> tuple[str, Accumulate, int]:
-    """The best version for numba's target, with as many centers a tile as its registers hold."""
-    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    if "+avx512vnni" in features.split(","):
+def choose_version(features: set[str]) -> tuple[str, Accumulate, int]:
+    """The best version for these features, with as many centers a tile as its registers hold."""
+    if "+avx512vnni" in features:
         return "avx512-vnni", _dot_vnni, 8
-    if "+avx2" in features.split(","):
+    if "+avx2" in features:
         return "avx2", _dot_avx2, 4
-    if "+dotprod" in features.split(","):
+    if "+dotprod" in features:
         return "arm-dotprod", _dot_arm, 4
     return "portable", _dot_portable, 2
 
 
-VERSION, _dot, TILE_CENTERS = _choose_version()
+VERSION, _dot, TILE_CENTERS = choose_version(FEATURES)
 
 
 @intrinsic

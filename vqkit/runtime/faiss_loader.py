@@ -1,9 +1,9 @@
 """Loading faiss when it is first needed, with a fast BLAS kernel and without its own threads."""
 
 import functools
-import importlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from vqkit.runtime.arrays import Array
+from vqkit.runtime.processor import OPENMP_BINDS, has_feature, keeping_cores
 
 BLAS_VALUES = 128_000
 """faiss searches a batch with fewer values than this one row at a time, 3 to 30 times slower."""
@@ -18,10 +19,9 @@ BLAS_VALUES = 128_000
 
 def best_blas_kernel() -> str | None:
     """OpenBLAS's name for the fastest x86 kernel that this processor runs."""
-    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    if features.get("AVX512_SKX"):
+    if has_feature("AVX512_SKX"):
         return "SkylakeX"
-    return "Haswell" if features.get("AVX2") and features.get("FMA3") else None
+    return "Haswell" if has_feature("AVX2") and has_feature("FMA3") else None
 
 
 @functools.cache
@@ -36,23 +36,66 @@ def load_faiss() -> Any:
     if steer:
         os.environ["OPENBLAS_CORETYPE"] = str(kernel)
     try:
-        import faiss
+        with keeping_cores():
+            import faiss
     finally:
         if steer:
             os.environ.pop("OPENBLAS_CORETYPE", None)
     return faiss
 
 
+class _SharedThreadCount:
+    """On Windows, OpenMP has one thread count for the whole process. So the first of our threads
+    to enter faiss lowers it, and the last to leave puts it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._before = threading.Lock(), 0, 0
+
+    def lower(self, faiss: Any) -> int:
+        with self._lock:
+            if not self._inside:
+                self._before = faiss.omp_get_max_threads()
+            self._inside += 1
+            faiss.omp_set_num_threads(1)
+            return self._before
+
+    def restore(self, faiss: Any, before: int) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                faiss.omp_set_num_threads(before)
+
+
+class _OwnThreadCount(threading.local):
+    """Elsewhere, each thread has its own."""
+
+    _will_be_pinned = OPENMP_BINDS
+
+    def lower(self, faiss: Any) -> int:
+        before: int = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(1)
+        if self._will_be_pinned:  # OpenMP does it once, so get that over with
+            with keeping_cores():
+                faiss.pairwise_distances(*np.zeros((2, 1, 1), np.float32))
+            self._will_be_pinned = False
+        return before
+
+    def restore(self, faiss: Any, before: int) -> None:
+        faiss.omp_set_num_threads(before)
+
+
+_THREAD_COUNT = _SharedThreadCount() if sys.platform == "win32" else _OwnThreadCount()
+
+
 @contextmanager
 def serial_faiss() -> Iterator[Any]:
     """faiss, kept on the calling thread: its OpenMP threads would hang in a forked child."""
     faiss = load_faiss()
-    threads = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(1)
+    before = _THREAD_COUNT.lower(faiss)
     try:
         yield faiss
     finally:
-        faiss.omp_set_num_threads(threads)
+        _THREAD_COUNT.restore(faiss, before)
 
 
 def linear_transform(matrix: Array) -> Any:

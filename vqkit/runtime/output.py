@@ -54,11 +54,24 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, temporary)
         yield temporary
-        temporary.replace(target)
+        _rename(temporary, target)
     except OSError as error:
         raise InputError(f"can't write {path}: {error.strerror or error}") from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _rename(temporary: Path, target: Path) -> None:
+    try:
+        temporary.replace(target)
+    except PermissionError as error:
+        if not target.exists():
+            raise
+        # Windows can't rename over a file that is open or mapped.
+        raise InputError(
+            f"can't replace {target}: {error.strerror}. It may be in use, as by an array that an"
+            " earlier call returned. Delete that array, or choose another name."
+        ) from error
 
 
 def collect(

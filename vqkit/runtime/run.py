@@ -4,7 +4,6 @@ progress bars."""
 from __future__ import annotations
 
 import copy
-import os
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +16,7 @@ import numpy as np
 
 from vqkit.errors import whole_number
 from vqkit.runtime.memory import Memory
+from vqkit.runtime.processor import available_threads, unpin_thread
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -28,12 +28,6 @@ _MOST_WORK_PER_TASK = 2e8  # so that Ctrl-C is seen soon
 
 class _Stopped(BaseException):
     """Ends a task early because the job is being abandoned."""
-
-
-def available_threads() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class _Threads(threading.local):
@@ -48,7 +42,7 @@ class _Shared:
         self._pool: ThreadPoolExecutor | None = None
 
     def submit(self, task: Callable[[], None]) -> Future[None]:
-        self._pool = self._pool or ThreadPoolExecutor(self._threads - 1, "vqkit")
+        self._pool = self._pool or ThreadPoolExecutor(self._threads - 1, "vqkit", unpin_thread)
         return self._pool.submit(task)
 
     def stop(self) -> None:

@@ -101,13 +101,16 @@ class RayWorkers(Workers):
                 self._ray.cancel(reference)
 
     def _result(self, reference: Any) -> Any:
+        faults = self._ray.exceptions
         try:
             result = self._ray.get(reference)
-        except (
-            self._ray.exceptions.WorkerCrashedError,
-            self._ray.exceptions.OutOfMemoryError,
-        ) as error:
-            raise InputError(f"a Ray task failed {_RETRIES + 1} times: {error}") from error
+        except faults.RayError as error:
+            # What a task raises itself comes wrapped, as does the loss of one of its arguments.
+            if not isinstance(getattr(error, "cause", error), faults.RayError):
+                raise
+            raise InputError(
+                f"Ray couldn't finish a task in up to {_RETRIES + 1} tries: {error}"
+            ) from error
         if isinstance(result, InputError):
             raise result
         return result
