@@ -28,7 +28,7 @@ def main() -> None:
 
 
 for command in (
-    *(training.train, training.cluster, codebooks.assign, codebooks.encode),
+    *(training.train, training.cluster, codebooks.assign, codebooks.encode, codebooks.levels),
     *(indexes.build, indexes.update, indexes.search),
     *(codebooks.inspect, codebooks.export, plugins.plugins),
 ):

@@ -1,4 +1,4 @@
-"""The commands that take a codebook: `assign`, `encode`, `inspect` and `export`."""
+"""The commands that take a codebook: `assign`, `encode`, `levels`, `inspect` and `export`."""
 
 import sys
 from typing import Any
@@ -62,6 +62,28 @@ def assign(**arguments: Any) -> None:
 def encode(**arguments: Any) -> None:
     """Write the code of each row of DATA, as faiss's sa_encode does."""
     _map_rows("encode", **arguments)
+
+
+@click.command()
+@_row_by_row
+@click.option("--unique", is_flag=True, help="Give a row whose id is taken its best free one.")
+def levels(
+    codebook: str, data: tuple[str, ...], output: str, as_json: bool, seed: int, **options: Any
+) -> None:
+    """Write the semantic id of each row of DATA: its center at each level of an RQ codebook."""
+    seconds, book = stopwatch(), vqkit.load_codebook(codebook)
+    _refuse_replacing(output, codebook)
+    vectors = open_data(data, options, [output])
+    use = book.level_use(book.levels(vectors, out=output, **options))
+    facts: dict[str, Any] = {"factory": book.factory, "rows": len(vectors)}
+    facts |= {"collisions": use.collisions, "most_shared": use.most_shared}
+    facts |= {"used": use.used, "perplexity": use.perplexity}
+    for level, (sizes, perplexity) in enumerate(zip(use.sizes, use.perplexity, strict=True), 1):
+        facts[f"level_{level}"] = (
+            f"{(sizes > 0).sum():,} of {len(sizes):,} centers in use, with {sizes.min():,} to"
+            f" {sizes.max():,} rows each, perplexity {perplexity:,.0f}"
+        )
+    report({**facts, "seconds": seconds(), "output": output}, as_json)
 
 
 def _size_facts(sizes: Any) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from vqkit.codebook.codec import codec_of
 from vqkit.codebook.contents import Contents
+from vqkit.codebook.level_use import LevelUse
 from vqkit.codebook.to_faiss import make_layers
 from vqkit.engine.exact import nearest
 from vqkit.errors import InputError
@@ -112,6 +113,51 @@ class Codebook(Contents):
         """
         points = codec_of(self).decode(np.asarray(codes), self.rotation, self.offset)
         return self.space.restore(points)
+
+    @public
+    def levels(
+        self,
+        data: Data,
+        unique: bool = False,
+        out: PathLike | None = None,
+        *,
+        key: str | None = None,
+        threads: int | None = None,
+        memory: int | str | None = None,
+        ray: str | None = None,
+        progress: bool = False,
+    ) -> Array:
+        """Find each row's center at each level of a residual (RQ) codebook: its semantic id.
+
+        Args:
+            data: The rows, of shape (rows, dim), in any form that `train` takes.
+            unique: Whether to give no two of these rows one id. Of the rows that share an id, the
+                nearest keeps it, and each of the others takes its best id that is still free.
+
+        Returns:
+            int32 of shape (rows, levels). If there are lists, they are the first level.
+
+        Example:
+            >>> rows = np.random.default_rng(0).normal(size=(500, 8))
+            >>> ids = vqkit.train(rows, "RQ1x5_2x4").levels(rows, unique=True)
+            >>> ids.shape, len(np.unique(ids, axis=0))
+            ((500, 3), 500)
+        """
+        from vqkit.codebook.levels import find_levels  # it loads the compiler
+
+        run = Run(0, threads, memory, progress)
+        return find_levels(self, self._open(data, key), unique, out, run, ray)
+
+    def level_use(self, ids: ArrayLike) -> LevelUse:
+        """Count the collisions among semantic ids, and the rows at each center.
+
+        Args:
+            ids: What `levels` gave, of shape (rows, levels).
+
+        Returns:
+            The `collisions`, and for each level its `sizes`, `used` and `perplexity`.
+        """
+        return LevelUse.of(self, np.asarray(ids))
 
     def to_faiss(self) -> Any:
         """A trained, empty faiss index that takes raw rows."""

@@ -12,7 +12,7 @@ from vqkit.codebook.layers import Layers, vector_view
 from vqkit.codebook.to_faiss import make_layers
 from vqkit.engine.exact import nearest
 from vqkit.errors import InputError
-from vqkit.runtime.arrays import Array, row_blocks, spans
+from vqkit.runtime.arrays import Array, row_blocks
 from vqkit.runtime.faiss_loader import load_faiss, serial_faiss, times_transposed
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
@@ -21,8 +21,7 @@ from vqkit.vectors.views import Transformed
 
 if TYPE_CHECKING:
     from vqkit.codebook.codes.product_coder import ProductCoder
-
-_SLOW_BLOCK = 512  # rows at a time for RQ, whose beam search takes long
+    from vqkit.codebook.codes.residual_coder import ResidualCoder
 
 
 class Codec:
@@ -46,6 +45,12 @@ class Codec:
         if pq is None or pq.nbits not in (4, 8):
             return None
         return ProductCoder(vector_view(pq.centroids).reshape(pq.M, pq.ksub, pq.dsub))
+
+    @cached_property
+    def _residual(self) -> "ResidualCoder | None":
+        from vqkit.codebook.codes.residual_coder import ResidualCoder
+
+        return ResidualCoder.of_faiss(self._core.rq) if hasattr(self._core, "rq") else None
 
     def _transform(self, rows: Array) -> Array:
         return self.layers.transform(rows)  # a method of the codec can be pickled
@@ -74,6 +79,8 @@ class Codec:
             return view.load(run).view(np.uint8)
         codes = np.empty((len(view), core.code_size), np.uint8)
         centers = self.centers if lists is not None and core.by_residual else None
+        if self._residual is not None:
+            return self._residual.codes(core.rq, view, centers, lists, run)
 
         def code_block(rows: slice) -> None:
             block = view.read(rows)
@@ -90,10 +97,7 @@ class Codec:
                     numbers, out = lists[rows].astype(np.int64), codes[rows]
                     core.encode_vectors(len(block), *map(faiss.swig_ptr, (block, numbers, out)))
 
-        run.map(
-            code_block,
-            spans(len(view), _SLOW_BLOCK) if hasattr(core, "rq") else row_blocks(*view.shape),
-        )
+        run.map(code_block, row_blocks(*view.shape))
         return codes
 
     @property

@@ -81,17 +81,15 @@ def _draw_points(job: Job, book: Codebook) -> tuple[Codebook, Sample]:
     _, rows, weights = job.sample(_sample_size(job, factory), "quantizer")
     order = run.rng.permutation(len(rows))
     points = job.space.view(rows).load(run)[order]
-    bases: Array = np.zeros((1, points.shape[1]), np.float32)
     if book.centers is not None:
         book, bases = _with_bases(job, book, points)
         points -= bases
-        bases = bases if book.offset is None else bases - book.offset
     elif not job.space.unit_centers:
         one_cluster = np.zeros(len(points), np.int32)
         offset = sum_rows(ArrayVectors(points), one_cluster, 1, None, run).far_mean()
         book, points = replace(book, offset=offset), points if offset is None else points - offset
     weights = None if weights is None else weights[order]
-    return book, Sample(points, bases, weights, bool(factory.lists), factory.rotated)
+    return book, Sample(points, weights, bool(factory.lists), factory.rotated)
 
 
 def _with_bases(job: Job, book: Codebook, points: Array) -> tuple[Codebook, Array]:

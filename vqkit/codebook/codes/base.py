@@ -28,8 +28,6 @@ class Sample:
 
     points: Array
     """(rows, dim): what is to be coded, such as each row less its center."""
-    bases: Array
-    """What each point's code is added to, or one row for all."""
     weights: Array | None
     has_lists: bool
     rotated: bool

@@ -1,58 +1,67 @@
 """Training a residual quantizer: each level clusters what the earlier ones left."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from vqkit.codebook.codes.base import Sample
+from vqkit.codebook.codes.residual_coder import ResidualCoder, serial_blas
 from vqkit.codebook.codes.trainer import Trainer
-from vqkit.kernels.beam import extend_beams
-from vqkit.runtime.arrays import Array, read_only, spans, squarable_scale
+from vqkit.runtime.arrays import Array, row_blocks
 from vqkit.runtime.run import Run
 
 _TRAINED_BEAM = 3
 _PASSES = 6
+_RESIDUALS_PER_CENTER = 1200
+_MEASURED_ROWS = 1 << 14  # for the range of the lengths that faiss stores
 
 
 def train_residual(
-    sample: Sample, trained: slice, levels: int, k: int, beam: int, trainer: Trainer, run: Run
+    sample: Sample, trained: slice, bits: Sequence[int], trainer: Trainer, run: Run
 ) -> tuple[Array, Array]:
-    """Tables of shape (levels, k, dim) from some of the points, and what they leave of each."""
-    points, weights = sample.points, sample.weights_of(trained)
-    tables = np.empty((levels, k, points.shape[1]), np.float32)
-    beams = points[:, None]
-    with threadpool_limits(1, "blas"), run.progress("Training RQ", levels) as advance:
-        for level in range(levels):
-            # Encoding keeps several codes in play, so a level must serve the runners-up too.
-            kept = beams[trained, :_TRAINED_BEAM].reshape(-1, points.shape[1])
-            repeated = None if weights is None else np.repeat(weights, len(kept) // len(weights))
-            tables[level] = trainer.with_passes(_PASSES).centers(
-                kept, k, repeated, run.quiet().child(level)
-            )
-            beams = _extend(beams, tables[level], beam, run)
+    """All levels' centers from some of the points, and what they leave of the first points."""
+    weights, trainer = sample.weights_of(trained), trainer.with_passes(_PASSES)
+    with serial_blas(), run.progress("Training RQ", len(bits)) as advance:
+        run = run.quiet()
+        tables = [trainer.centers(sample.points[trained], 1 << bits[0], weights, run.child(0))]
+        coder = ResidualCoder(tables[0])
+        points, beams = coder.working(sample.points), np.empty((len(sample.points), 1, 0), np.int32)
+        for level in range(1, len(bits)):
             advance()
-    return tables, beams[:, 0]
+            beams = _extend(coder, points, beams, run)
+            residuals, masses = _draw(
+                coder, points[trained], beams[trained], weights, 1 << bits[level], run
+            )
+            table = trainer.centers(residuals, 1 << bits[level], masses, run.child(level))
+            coder.add_level(table)
+            tables.append(table / coder.unit)
+        points = points[:_MEASURED_ROWS]
+        best = _extend(coder, points, beams[:_MEASURED_ROWS], run)[:, :1]
+    return np.concatenate(tables), coder.follow(points, best)[0][0] / coder.unit
 
 
-def _extend(beams: Array, centers: Array, beam: int, run: Run) -> Array:
-    """For each point, the least residuals that any of its residuals leaves with any center."""
-    count, width, dim = beams.shape
-    extended = np.empty((count, beam, dim), np.float32)
-    origin = centers.mean(axis=0)
-    unit = np.float32(squarable_scale(np.abs(centers - origin).max()))
-    shifted = (centers - origin) * unit
-    slopes, norms = -2 * shifted.T, np.vecdot(shifted, shifted)
+def _extend(coder: ResidualCoder, points: Array, beams: Array, run: Run) -> Array:
+    def extend(rows: slice) -> Array:
+        return coder.extend(points[rows], beams[rows], coder.width)
 
-    def extend_block(rows: slice) -> None:
-        residuals = (beams[rows].reshape(-1, dim) - origin) * unit
-        distances = residuals @ slopes
-        distances += norms
-        distances += np.vecdot(residuals, residuals)[:, None]
-        extend_beams(
-            read_only(beams[rows]),
-            centers,
-            distances.reshape(-1, width * len(centers)),
-            extended[rows],
-        )
+    return np.concatenate(run.map(extend, coder.blocks(len(points))))
 
-    run.map(extend_block, spans(count, 128))
-    return extended
+
+def _draw(
+    coder: ResidualCoder, points: Array, beams: Array, weights: Array | None, k: int, run: Run
+) -> tuple[Array, Array | None]:
+    """Residuals to train a level of k centers on, and their weights.
+
+    Encoding keeps several paths in play, so a level must serve the runners-up too.
+    """
+    count, width = len(points), min(_TRAINED_BEAM, beams.shape[1])
+    drawn = np.arange(min(count * width, max(_RESIDUALS_PER_CENTER * k, 1 << 14)))
+    owners, places = drawn % count, (drawn % count + drawn // count) % width
+    residuals = np.empty((len(drawn), points.shape[1]), np.float32)
+
+    def follow(rows: slice) -> None:
+        paths = beams[owners[rows], places[rows], None]
+        residuals[rows] = coder.follow(points[owners[rows]], paths)[0][0]
+
+    run.map(follow, row_blocks(*residuals.shape))
+    return residuals, None if weights is None else weights[owners]
