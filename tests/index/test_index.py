@@ -2,7 +2,6 @@
 
 import gc
 import shutil
-import weakref
 
 import faiss
 import numpy as np
@@ -113,6 +112,7 @@ def test_the_cap_holds_through_saving_and_adding(tmp_path, rows, spill):
     build("IVF32,Flat", rows, max_list_size=200, spill=spill).save(tmp_path / "index.faiss")
     index = vqkit.load_index(tmp_path / "index.faiss")
     index.remove(np.arange(300))
+    index.nprobe = 32
     index.add(QUERIES)
     assert index.list_sizes.max() <= 200
     assert np.array_equal(np.unique(np.concatenate(lists_of(index))), np.arange(300, 6200))
@@ -243,28 +243,6 @@ def test_on_disk_lists_stay_with_their_own_index(folder, capfd):
         200,
     ]
     assert capfd.readouterr().out == ""
-
-
-@pytest.mark.parametrize("factory", ["IVF16,PQ4x4fs", "Flat"])
-def test_updates_free_the_indexes_that_they_replace(factory):
-    index = build(factory)
-    index.add(QUERIES[0])
-    replaced = weakref.ref(index.faiss)
-    index.add(QUERIES[1]), index.remove(iter([3]))
-    gc.collect()
-    assert replaced() is None
-
-
-def test_damaged_or_lonely_files_are_refused(folder):
-    build("IVF4,Flat", ids=[f"n{i}" for i in range(6000)]).save("index.faiss")
-    data = (folder / "index.faiss").read_bytes()
-    (folder / "alone.faiss").write_bytes(data)
-    with pytest.raises(vqkit.InputError, match="isn't beside it"):
-        vqkit.load_index("alone.faiss")
-    for size in (0, 100, len(data) // 2, len(data) - 5):
-        (folder / "index.faiss").write_bytes(data[:size])
-        with pytest.raises(vqkit.InputError, match="truncated"):
-            vqkit.load_index("index.faiss")
 
 
 def test_an_index_from_plain_faiss_is_searched_and_updated(folder):

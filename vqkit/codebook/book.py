@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 
 from vqkit.codebook.codec import codec_of
 from vqkit.codebook.contents import Contents
+from vqkit.codebook.in_index import NO_CODEBOOK, codebook_in
 from vqkit.codebook.level_use import LevelUse
 from vqkit.codebook.to_faiss import make_layers
 from vqkit.engine.exact import nearest
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
+from vqkit.runtime.index_file import is_index_file
 from vqkit.runtime.keywords import public
 from vqkit.runtime.output import PathLike
 from vqkit.runtime.run import Run
@@ -187,14 +189,17 @@ def _assign_block(space: Space, centers: Array, block: Vectors, run: Run) -> Arr
 
 
 def load_codebook(path: PathLike) -> Codebook:
-    """Open the HDF5 file `path`, which `Codebook.save` wrote. A damaged one is an InputError."""
+    """Open the file that `Codebook.save` wrote, or an index's codebook. Damage is an InputError."""
     from vqkit.codebook.file import read_codebook
 
-    return Codebook(**vars(read_codebook(path)))
+    source = Path(path).expanduser()
+    return Codebook(**vars(codebook_in(source) if is_index_file(source) else read_codebook(path)))
 
 
 def as_codebook(given: object) -> Codebook:
-    """A codebook itself, or the one at a path."""
+    """A codebook itself, that of an index or a clustering, or the one at a path."""
+    if (given := getattr(given, "codebook", given)) is None:
+        raise InputError(f"the index {NO_CODEBOOK}")
     if not isinstance(given, Codebook | str | os.PathLike):
         raise InputError(f"a codebook must be a Codebook or its path, not {type(given).__name__}")
     return given if isinstance(given, Codebook) else load_codebook(given)

@@ -7,6 +7,9 @@ import numpy as np
 
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
+from vqkit.runtime.memory import Memory
+
+_STRING_IDS_MARK = int.from_bytes(b"vqkitids", "little")
 
 
 def vector_view(vector: Any) -> Array:
@@ -17,13 +20,23 @@ def vector_view(vector: Any) -> Array:
     return np.asarray(faiss.rev_swig_ptr(vector.data(), vector.size()))
 
 
+def disk_lists(core: Any) -> Any:
+    """The core's lists if they are on disk, or else None. On Windows faiss has no such class."""
+    faiss = load_faiss()
+    if not isinstance(core, faiss.IndexIVF):
+        return None
+    lists = faiss.downcast_InvertedLists(core.invlists)
+    return lists if isinstance(lists, getattr(faiss, "OnDiskInvertedLists", ())) else None
+
+
 @dataclass(frozen=True)
 class Layers:
-    """From the inside out: codes, perhaps exact rows to re-rank with, transforms, and ids."""
+    """An index as faiss nests it: ids, transforms, re-ranking, a projection, and the codes."""
 
     core: Any
     transforms: tuple[Any, ...] = ()
     exact: Any = None
+    """What hits are re-ranked by: an index without lists, which holds each row once."""
     ids: Array | None = None
     """The id of each row, for a core that numbers its rows in order."""
     fast_scan: bool = False
@@ -31,25 +44,42 @@ class Layers:
     k_factor: float = 4.0
     owner: Any = None
     """The loaded index that owns these layers' memory."""
+    projection: tuple[Any, ...] = ()
+    """Transforms that the core's rows go through, and those of `exact` don't."""
+    string_ids: bool = False
+    """Whether faiss's ids stand for strings. This leaves a mark that plain faiss writes again
+    without heeding it: a value in the unused direct map or, without lists, an empty transform."""
+    wrappers: tuple[Any, ...] = ()
+    """The owner's indexes around the core, from the outside in."""
 
     @classmethod
     def of(cls, index: Any, with_ids: bool = True) -> "Layers":
         """The layers of an index. Copying its ids can be skipped where they won't be used."""
         faiss = load_faiss()
         fields: dict[str, Any] = {}
-        core = faiss.downcast_index(index)
+        core, wrappers = faiss.downcast_index(index), []
+
+        def inside(inner: Any) -> Any:
+            wrappers.append(core)
+            return faiss.downcast_index(inner)
+
         if isinstance(core, faiss.IndexIDMap):
             fields["ids"] = faiss.vector_to_array(core.id_map) if with_ids else None
-            core = faiss.downcast_index(core.index)
+            core = inside(core.index)
+            if isinstance(core, faiss.IndexPreTransform) and not _chain(core):
+                fields["string_ids"], core = True, inside(core.index)
         if isinstance(core, faiss.IndexPreTransform):
-            chain = (core.chain.at(i) for i in range(core.chain.size()))
-            fields["transforms"] = tuple(map(faiss.downcast_VectorTransform, chain))
-            core = faiss.downcast_index(core.index)
+            fields["transforms"], core = _chain(core), inside(core.index)
         if isinstance(core, faiss.IndexRefine):
             fields.update(exact=faiss.downcast_index(core.refine_index), k_factor=core.k_factor)
-            core = faiss.downcast_index(core.base_index)
+            core = inside(core.base_index)
+            if isinstance(core, faiss.IndexPreTransform):
+                fields["projection"], core = _chain(core), inside(core.index)
+        if isinstance(core, faiss.IndexIVF):
+            unused = core.direct_map.array
+            fields["string_ids"] = unused.size() == 1 and unused.at(0) == _STRING_IDS_MARK
         fast_scan = isinstance(core, faiss.IndexIVFPQFastScan | faiss.IndexPQFastScan)
-        return cls(core, fast_scan=fast_scan, owner=index, **fields)
+        return cls(core, fast_scan=fast_scan, owner=index, wrappers=tuple(wrappers), **fields)
 
     @property
     def has_lists(self) -> bool:
@@ -60,62 +90,96 @@ class Layers:
         return bool(self.core.metric_type == load_faiss().METRIC_INNER_PRODUCT)
 
     @property
-    def is_fillable(self) -> bool:
-        """Whether vqkit can code rows for these layers, and give each its id."""
-        faiss, core = load_faiss(), self.core
-        if not self.has_lists:
-            return isinstance(core, faiss.IndexFlatCodes) and self.ids is not None
-        norms = np.linalg.norm(core.quantizer.reconstruct_n(0, core.nlist), axis=1)
-        return bool(
-            type(core)
-            in (
-                faiss.IndexIVFFlat,
-                faiss.IndexIVFPQ,
-                faiss.IndexIVFScalarQuantizer,
-                faiss.IndexIVFResidualQuantizer,
-                faiss.IndexIVFRaBitQ,
-            )
-            and core.direct_map.no()
-            and (self.exact is None or self.ids is not None)
-            and (not self.inner_product or np.allclose(norms, norms[0]))
+    def normalizes(self) -> bool:
+        return any(
+            isinstance(step, load_faiss().NormalizationTransform) for step in self.transforms
         )
 
+    @property
+    def id_map(self) -> Any:
+        """The owner's own vector of ids, if its core numbers the rows in order."""
+        return getattr(self.wrappers[0], "id_map", None) if self.wrappers else None
+
+    @property
+    def is_fillable(self) -> bool:
+        """Whether vqkit can code rows for an index that it didn't build, and give each its id."""
+        faiss, core, has_map = load_faiss(), self.core, self.id_map is not None
+        if self.exact is not None and not (
+            has_map and isinstance(self.exact, faiss.IndexFlatCodes)
+        ):
+            return False
+        if not self.owner.is_trained or (self.fast_scan and core.bbs != 32):
+            return False
+        if not self.has_lists:
+            return has_map and (self.fast_scan or isinstance(core, faiss.IndexFlatCodes))
+        kinds = (
+            *(faiss.IndexIVFFlat, faiss.IndexIVFPQ, faiss.IndexIVFPQFastScan),
+            *(faiss.IndexIVFScalarQuantizer, faiss.IndexIVFResidualQuantizer, faiss.IndexIVFRaBitQ),
+        )
+        if type(core) not in kinds or (has_map and disk_lists(core) is not None):
+            return False
+        if not self.inner_product:
+            return bool(core.metric_type == faiss.METRIC_L2)
+        norms = np.linalg.norm(core.quantizer.reconstruct_n(0, core.nlist), axis=1)
+        return bool(np.allclose(norms, norms[0]))
+
     def only_transforms(self) -> "Layers":
-        """The transforms around an empty exact index."""
+        """The transforms around an empty exact index, without the projection."""
         return Layers(
-            load_faiss().IndexFlat(self.core.d, self.core.metric_type),
+            load_faiss().IndexFlat((self.exact or self.core).d, self.core.metric_type),
             self.transforms,
             owner=self.owner,
         )
 
     def assemble(self) -> Any:
         """The layers as one index, which shares their memory and keeps them alive."""
-        faiss, index = load_faiss(), self.core
-        if self.exact is not None:
-            index = faiss.IndexRefine(index, self.exact)
-            index.k_factor = self.k_factor
-        if self.transforms:
-            index = faiss.IndexPreTransform(self.transforms[-1], index)
-            for transform in self.transforms[-2::-1]:
-                index.prepend_transform(transform)
+        faiss, index = load_faiss(), _transformed(self.core, self.projection)
+        if self.exact is not None:  # faiss compares the counts, which differ by the copies
+            entries, index.ntotal = index.ntotal, self.exact.ntotal
+            base, index = index, faiss.IndexRefine(index, self.exact)
+            base.ntotal, index.k_factor = entries, self.k_factor
+        index = _transformed(index, self.transforms)
+        if self.string_ids and self.has_lists:
+            self.mark_lists()
+        elif self.string_ids:
+            index = faiss.IndexPreTransform(index)
         if self.ids is not None:
             count, index.ntotal = index.ntotal, 0  # IndexIDMap only wraps an empty index
             wrapped, index = index, faiss.IndexIDMap(index)
-            wrapped.ntotal = index.ntotal = count
+            wrapped.ntotal, index.ntotal = count, len(self.ids)
             faiss.copy_array_to_vector(self.ids, index.id_map)
         if self.owner is not None and self.owner is not index:
             faiss.add_to_referenced_objects(index, self.owner)
         return index
 
+    def mark_lists(self) -> None:
+        """Leave the mark of string ids in a core with lists."""
+        direct_map = self.core.direct_map
+        if direct_map.type != direct_map.Array and direct_map.array.size() == 0:
+            direct_map.array.push_back(_STRING_IDS_MARK)
+
+    def recount(self) -> None:
+        """Tell the owner's wrappers how many rows they hold, after the stores have changed."""
+        faiss, count = load_faiss(), self.core.ntotal
+        for wrapper in reversed(self.wrappers):
+            if isinstance(wrapper, faiss.IndexRefine):
+                count = self.exact.ntotal
+            elif isinstance(wrapper, faiss.IndexIDMap):
+                count = wrapper.id_map.size()
+            wrapper.ntotal = count
+            if isinstance(wrapper, faiss.IndexIDMap2):
+                wrapper.construct_rev_map()
+
+    def outer(self, rows: Array) -> Array:
+        """Raw float32 rows as `exact` sees them."""
+        return _applied(self.transforms, rows)
+
     def transform(self, rows: Array) -> Array:
         """Raw float32 rows as the core sees them."""
-        with serial_faiss():
-            for transform in self.transforms:
-                rows = transform.apply(rows)
-        return rows
+        return _applied(self.transforms + self.projection, rows)
 
     def frozen(self) -> "Layers":
-        """With a fast-scan core, if one is wanted. Such a core can't be given rows by list."""
+        """With a fast-scan core in place of a plain PQ one, if that is wanted."""
         faiss = load_faiss()
         if not self.fast_scan or not isinstance(self.core, faiss.IndexIVFPQ | faiss.IndexPQ):
             return self
@@ -129,29 +193,68 @@ class Layers:
                 core.orig_codes = None
         return replace(self, core=core)
 
-    def thawed(self) -> "Layers":
-        """With a plain PQ core in place of a fast-scan one."""
-        faiss, fast = load_faiss(), self.core
-        if not isinstance(fast, faiss.IndexIVFPQFastScan | faiss.IndexPQFastScan):
-            return self
-        if self.has_lists:
-            core = faiss.IndexIVFPQ(fast.quantizer, fast.d, fast.nlist, fast.M, 4, fast.metric_type)
-            _own_quantizer(core, fast)
-            core.by_residual = fast.by_residual
-            for number in range(fast.nlist):
-                if size := fast.invlists.list_size(number):
-                    codes = _unpack_blocks(fast, fast.invlists.get_codes(number), size)
-                    core.invlists.add_entries(
-                        number, size, fast.invlists.get_ids(number), faiss.swig_ptr(codes)
-                    )
-        else:
-            core = faiss.IndexPQ(fast.d, fast.M, 4, fast.metric_type)
-            if fast.ntotal:
-                faiss.copy_array_to_vector(
-                    _unpack_blocks(fast, fast.codes.data(), fast.ntotal).ravel(), core.codes
-                )
-        core.pq, core.ntotal, core.is_trained = fast.pq, fast.ntotal, True
-        return replace(self, core=core)
+    @property
+    def list_bytes(self) -> int:
+        """The memory that the lists take."""
+        in_memory = self.has_lists and disk_lists(self.core) is None
+        return int(self.core.ntotal * (self.core.code_size + 8)) if in_memory else 0
+
+    @property
+    def flat_bytes(self) -> list[int]:
+        """The memory of each store that is one piece, and so is copied whole when it grows."""
+        stores = [self.exact, None if self.has_lists else self.core]
+        sizes = [s.ntotal * getattr(s, "code_size", 4 * s.d) for s in stores if s is not None]
+        return [*sizes, 0 if self.id_map is None else 8 * self.id_map.size()]
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that the index takes now, with faiss's own tables."""
+        core = self.core
+        centers = core.nlist * (4 * core.d + 200) if self.has_lists else 0
+        table = core.precomputed_table.nbytes() if self.table_bytes else 0
+        return int(self.list_bytes + sum(self.flat_bytes) + centers + table)
+
+    @property
+    def table_bytes(self) -> int:
+        """The size of the table by which faiss speeds up residual PQ codes under L2."""
+        core = self.core
+        if not hasattr(core, "precompute_table") or not core.by_residual or self.inner_product:
+            return 0
+        return int(4 * core.nlist * core.pq.M * core.pq.ksub)
+
+    def precompute(self, memory: Memory) -> None:
+        """Make that table, if it leaves as much room as it takes. Searches work without it."""
+        size = self.table_bytes
+        if not size or self.core.precomputed_table.size():
+            return
+        if memory.has_room(2 * size + (0 if memory.limit is None else self.held_bytes)):
+            with serial_faiss():
+                self.core.precompute_table()
+
+    def drop_table(self) -> None:
+        if self.table_bytes:
+            self.core.use_precomputed_table = 0
+            self.core.precomputed_table.resize(0)
+
+
+def _chain(index: Any) -> tuple[Any, ...]:
+    steps = (index.chain.at(i) for i in range(index.chain.size()))
+    return tuple(map(load_faiss().downcast_VectorTransform, steps))
+
+
+def _transformed(index: Any, transforms: tuple[Any, ...]) -> Any:
+    if transforms:
+        index = load_faiss().IndexPreTransform(transforms[-1], index)
+        for transform in transforms[-2::-1]:
+            index.prepend_transform(transform)
+    return index
+
+
+def _applied(transforms: tuple[Any, ...], rows: Array) -> Array:
+    with serial_faiss():
+        for transform in transforms:
+            rows = transform.apply(rows)
+    return rows
 
 
 def _own_quantizer(index: Any, source: Any) -> None:
@@ -160,15 +263,3 @@ def _own_quantizer(index: Any, source: Any) -> None:
     quantizer.this.disown()
     index.quantizer, index.own_fields, index.nprobe = quantizer, True, source.nprobe
     index.referenced_objects = []
-
-
-def _unpack_blocks(index: Any, pointer: Any, count: int) -> Array:
-    """Flat PQ codes from fast-scan blocks."""
-    faiss, packer = load_faiss(), index.get_CodePacker()
-    blocks = faiss.rev_swig_ptr(pointer, -(-count // packer.nvec) * packer.block_size).reshape(
-        -1, packer.block_size
-    )
-    codes = np.zeros((len(blocks) * packer.nvec, packer.code_size), np.uint8)
-    for number, block in enumerate(blocks):
-        packer.unpack_all(faiss.swig_ptr(block), faiss.swig_ptr(codes[number * packer.nvec :]))
-    return codes[:count]

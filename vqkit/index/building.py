@@ -18,12 +18,12 @@ from vqkit.contracts import Distance, Refiner, Seeder
 from vqkit.errors import InputError, RecallWarning, whole_number
 from vqkit.index.choosing import choose_factory, default_lists
 from vqkit.index.disk import new_lists_file
-from vqkit.index.file import Stored
 from vqkit.index.filling import add_rows, require_searchable
 from vqkit.index.ids import checked_ids
 from vqkit.index.index import Index
 from vqkit.index.lists import require_room
 from vqkit.index.settings import Settings
+from vqkit.index.stored import Stored
 from vqkit.index.tuning import Tuner
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.keywords import public

@@ -1,92 +1,101 @@
-"""An index's files: faiss's own, with a record after its end that faiss never reads.
+"""Opening an index's files, of any format version, and its form in a pickle."""
 
-String ids lie beside it, as a JSON list in which a string's place is its number in the index.
-"""
-
-import dataclasses
 import json
 import zlib
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from vqkit.codebook.layers import Layers
+from vqkit.codebook.layers import Layers, disk_lists
 from vqkit.errors import InputError, reading
-from vqkit.index.disk import ListsFile, disk_lists
+from vqkit.index.disk import ListsFile, require_disk_lists
+from vqkit.index.id_tables import Names
 from vqkit.index.settings import Settings
-from vqkit.runtime.arrays import Array
-from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
+from vqkit.index.stored import Stored
+from vqkit.runtime.faiss_loader import serial_faiss
+from vqkit.runtime.index_file import IndexFile
 from vqkit.runtime.memory import Memory
-from vqkit.runtime.output import PathLike, check_output, replacing
+from vqkit.runtime.output import PathLike
 
-_MARK, _FORMAT_VERSION = b"vqkit-index", 1
-_TAIL = 8 + len(_MARK)  # the record's length and checksum, then the mark
-
-
-class Stored(NamedTuple):
-    index: Any
-    settings: Settings
-    names: Array | None
-    lists_file: ListsFile | None
+_SMALL_PARTS = 6000  # bytes: the record, the tuning and a codebook without its tables
 
 
-def _names_path(path: Path) -> Path:
+def extra_bytes(dim: int, lists: int, names: Sequence[str] | None, own_centers: bool) -> int:
+    """What a file holds after faiss's part, a little rounded up.
+
+    A codebook needs its `own_centers` if faiss's are scaled, shifted or rotated.
+    """
+    text = 0 if names is None else len("".join(names).encode(errors="surrogatepass"))
+    offsets = 0 if names is None else 4 * len(names)
+    return text + offsets + lists * (4 + 4 * dim * own_centers) + 16 * dim + _SMALL_PARTS
+
+
+def released_names_path(path: Path) -> Path:
+    """Where format 1 keeps string ids."""
     return path.with_name(f"{path.name}.ids.json")
 
 
-def write_index(path: PathLike, stored: Stored) -> None:
-    """Write all files under temporary names, and then rename them."""
-    (index, settings, names, lists_file), target = stored, check_output(path)
-    record: dict[str, Any] = {
-        "format_version": _FORMAT_VERSION,
-        "settings": dataclasses.asdict(settings),
-    }
-    core = Layers.of(index, with_ids=False).core
-    with ExitStack() as stack:
-        temporary = stack.enter_context(replacing(target))
-        if names is not None:
-            text = json.dumps(names.tolist()).encode()
-            stack.enter_context(replacing(_names_path(target))).write_bytes(text)
-            record["ids_checksum"] = zlib.crc32(text)
-        if lists_file is not None:
-            lists_path = lists_file.path_beside(target)
-            record["lists"] = [lists_path.name, lists_file.fingerprint()]
-            disk_lists(core).filename = str(lists_path)
+def read_index(path: PathLike, memory: Memory, mapped: bool = False) -> Stored:
+    source = Path(path).expanduser().resolve()
+    while True:
+        with ExitStack() as stack:
+            with reading(Path(path), "a faiss index"):
+                file = stack.enter_context(IndexFile(source))
+            try:
+                with file.refusing_damage():
+                    stored = _read(file, memory, mapped)
+            except InputError:
+                if file.is_current:
+                    raise
+                continue  # a save has come between, and has taken the old lists away
+            if stored.mapped is not None:
+                stack.pop_all()
+            stored.versions[source] = file.version
+            return stored
+
+
+def _read(file: IndexFile, memory: Memory, mapped: bool) -> Stored:
+    record, lists_file = file.record(), None
+    if not mapped:
+        memory.require(file.size, f"holding {file.path}", "Open it with mmap=True (--mmap)")
+    if "lists" in record:
+        lists_path, lists_file = _open_lists(file.path, record)
+    in_pages = mapped and lists_file is None  # beside lists on disk, the rest is small
+    if not in_pages:
+        file.check()
+    index = file.read_faiss(in_pages)
+    layers = Layers.of(index, with_ids=False)
+    if lists_file is not None:
         try:
-            load_faiss().write_index(index, str(temporary))
+            lists_file.attach(layers.core, lists_path)
         except RuntimeError as error:
-            raise InputError(f"can't write {path}: {_cause(error)}") from error
-        body = json.dumps(record).encode()
-        with temporary.open("ab") as file:
-            file.write(body + np.array([len(body), zlib.crc32(body)], "<u4").tobytes() + _MARK)
-        if lists_file is not None:
-            lists_file.publish(core, lists_path)
+            raise InputError(f"can't map {lists_path}") from error
+        if not lists_file.is_at(lists_path):
+            raise InputError(f"{lists_path} was replaced while it was being opened")
+        if not mapped:
+            lists_file.check()
+    elif (foreign_lists := disk_lists(layers.core)) is not None:
+        foreign_lists.prefetch_nthread, in_pages = 0, False
+        lists_file = ListsFile.of(Path(foreign_lists.filename))
 
-
-def _cause(error: RuntimeError) -> str:
-    """faiss's message, without the C++ signature before it."""
-    return str(error).rpartition("failed: ")[2].rpartition(".cpp:")[2].lstrip("0123456789: ")
-
-
-def _read_record(path: Path) -> dict[str, Any] | None:
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        file.seek(max(0, size - 4096))
-        tail = file.read()
-    if not tail.endswith(_MARK):
-        if b'{"format_version' in tail:
-            raise ValueError("its last bytes are missing")
-        return None
-    length, checksum = np.frombuffer(tail[-_TAIL : -len(_MARK)], "<u4").tolist()
-    body = tail[-_TAIL - length : -_TAIL]
-    if zlib.crc32(body) != checksum:
-        raise ValueError("its record fails its checksum")
-    record: dict[str, Any] = json.loads(body)
-    if record["format_version"] > _FORMAT_VERSION:
-        raise InputError(f"{path} was written by a newer vqkit. Upgrade vqkit.")
-    return record
+    parts: dict[str, Any] = file.parts(in_pages)
+    names = _released_names(file.path, record, memory) or Names.in_parts(parts)
+    if names is None and (
+        layers.string_ids or (not record and released_names_path(file.path).exists())
+    ):
+        raise InputError(
+            f"{file.path} had string ids, but they were lost when plain faiss wrote it again. Use a"
+            " file that index.save wrote. faiss.read_index opens this one with the rows' numbers."
+        )
+    similarity = "cosine" if layers.normalizes else "inner-product"
+    foreign = {"distance": similarity if layers.inner_product else "l2"}
+    stored = Stored(index, Settings(**record.get("settings", foreign)), names, lists_file)
+    stored.parts = {name: bytes(parts[name]) for name in ("codebook", "tuning") if name in parts}
+    stored.mapped = file if in_pages else None
+    if not mapped:  # the table would be each process's own, and is slow to make
+        layers.precompute(memory)
+    return stored
 
 
 def _companion(path: Path, index_path: Path, what: str) -> Path:
@@ -95,53 +104,52 @@ def _companion(path: Path, index_path: Path, what: str) -> Path:
     return path
 
 
-def read_index(path: PathLike, memory: Memory) -> Stored:
-    source, names, lists_file = Path(path).expanduser().resolve(), None, None
-    with (
-        reading(Path(path), "a faiss index", ValueError, KeyError, MemoryError),
-        serial_faiss() as faiss,
-    ):
-        record = _read_record(source) or {}
-        names_size = (
-            _names_path(source).stat().st_size
-            if "ids_checksum" in record and _names_path(source).exists()
-            else 0
+def _open_lists(source: Path, record: dict[str, Any]) -> tuple[Path, ListsFile]:
+    require_disk_lists(str(source))
+    name, fingerprint = record["lists"]
+    path = _companion(source.with_name(name), source, "lists")
+    lists_file = ListsFile.of(path, record.get("lists_checksum"))
+    if lists_file.size == 0 or lists_file.fingerprint() != fingerprint:
+        raise InputError(
+            f"{path} is damaged, or holds the lists of another index than {source.name}"
         )
-        rows = record.get("settings", {}).get("next_id", 0) * bool(names_size)
-        memory.require(
-            source.stat().st_size + 4 * names_size + 100 * rows,
-            f"holding {path}",
-            "Keep its lists on disk, or use shorter codes",
+    return path, lists_file
+
+
+def _released_names(source: Path, record: dict[str, Any], memory: Memory) -> Names | None:
+    if "ids_checksum" not in record:
+        return None
+    path = _companion(released_names_path(source), source, "string ids")
+    size = source.stat().st_size + 4 * path.stat().st_size + 100 * record["settings"]["next_id"]
+    memory.require(size, f"holding {source}")
+    if zlib.crc32(text := path.read_bytes()) != record["ids_checksum"]:
+        raise InputError(f"{path} is damaged, or holds the ids of another index")
+    return Names(json.loads(text))
+
+
+def pickled(stored: Stored) -> tuple[Any, ...]:
+    """All that it holds, lists on disk too, as plain data for `unpickled`."""
+    stored.check()
+    stored.rows()
+    names = {} if stored.names is None else stored.names.parts()
+    with serial_faiss() as faiss:
+        return (
+            faiss.serialize_index(stored.index),
+            stored.settings,
+            {name: bytes(part) for name, part in names.items()},
+            None if stored.lists_file is None else stored.lists_file.read(),
+            dict(stored.parts),
+            dict(stored.versions),
         )
-        if "lists" in record:
-            lists = _companion(source.with_name(record["lists"][0]), source, "lists")
-            lists_file = ListsFile.of(lists)
-            if lists_file.fingerprint() != record["lists"][1]:
-                raise InputError(
-                    f"{lists} is damaged, or holds the lists of another index than {source.name}"
-                )
-        if "ids_checksum" in record:
-            text = _companion(_names_path(source), source, "string ids").read_bytes()
-            if zlib.crc32(text) != record["ids_checksum"]:
-                raise InputError(
-                    f"{_names_path(source)} is damaged, or holds the ids of another index"
-                )
-            names = np.array(json.loads(text), object)
-        try:
-            # faiss can find the lists itself, but then prints to standard output.
-            flags = faiss.IO_FLAG_SKIP_IVF_DATA if lists_file else faiss.IO_FLAG_ONDISK_SAME_DIR
-            layers = Layers.of(index := faiss.read_index(str(source), flags), with_ids=False)
-            on_disk = disk_lists(layers.core)
-            if lists_file is not None:
-                on_disk.filename, on_disk.read_only = str(lists), True
-                on_disk.do_mmap()
-            elif on_disk is not None:
-                lists_file = ListsFile.of(Path(on_disk.filename))
-        except RuntimeError as error:
-            raise ValueError(_cause(error)) from error
-    normalizes = any(isinstance(step, faiss.NormalizationTransform) for step in layers.transforms)
-    similarity = "cosine" if normalizes else "inner-product"
-    distance = similarity if layers.inner_product else "l2"
-    foreign = Settings(distance=distance, rows=index.ntotal)
-    settings = Settings(**record["settings"]) if record else foreign
-    return Stored(index, settings, names, lists_file)
+
+
+def unpickled(state: tuple[Any, ...]) -> Stored:
+    data, settings, names, lists, parts, versions = state
+    with serial_faiss() as faiss:
+        flags = 0 if lists is None else faiss.IO_FLAG_SKIP_IVF_DATA
+        index = faiss.deserialize_index(data, flags)
+    core = Layers.of(index, with_ids=False).core
+    lists_file = None if lists is None else ListsFile.holding(lists, core)
+    stored = Stored(index, settings, Names.in_parts(names), lists_file)
+    stored.parts, stored.versions = parts, versions
+    return stored

@@ -1,10 +1,9 @@
-"""Adding rows to an index's layers, and removing them."""
+"""Deciding where rows go, coding them, and storing them in an index's layers."""
 
 import math
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,19 +13,15 @@ from vqkit.errors import InputError
 from vqkit.index.disk import ListsFile
 from vqkit.index.lists import Placement, choose_copies, fit_into, place_rows, require_room
 from vqkit.index.settings import Settings
-from vqkit.index.storage import (
-    growing_codes,
-    growing_lists,
-    list_ids,
-    list_sizes,
-    remove_from_disk,
-    remove_numbers,
-)
-from vqkit.runtime.arrays import Array, even_spans
+from vqkit.index.storage import Chosen, FlatStore, growing_lists, rewriting_lists
+from vqkit.runtime.arrays import Array, even_spans, row_blocks
+from vqkit.runtime.faiss_loader import load_faiss
 from vqkit.runtime.run import Run
-from vqkit.vectors.base import Vectors
+from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.views import Subset
 from vqkit.workers.local import BLOCK_BYTES, Workers
+
+_LEAST_VALUE, _MOST_LENGTH = 1e-17, 1e18  # float32 holds their squares, with room for sums
 
 
 @dataclass(frozen=True)
@@ -36,32 +31,56 @@ class Filled:
     placement: Placement | None
 
 
+def _unsquarable(place: str, magnitude: float) -> InputError:
+    return InputError(
+        f"{place} has values up to {magnitude:.3g}, which faiss can't square in float32."
+        " Scale them."
+    )
+
+
 def require_searchable(rows: Array, name: str) -> None:
     """faiss squares values in float32, and finds nothing if that overflows or vanishes."""
     magnitude = float(np.abs(rows).max())
-    if magnitude and not 1e-17 < magnitude < 1e18 / math.sqrt(rows.shape[1]):
-        raise InputError(
-            f"{name} has values up to {magnitude:.3g}, which faiss can't square in float32."
-            " Scale them."
-        )
+    if magnitude and not _LEAST_VALUE < magnitude < _MOST_LENGTH / math.sqrt(rows.shape[1]):
+        raise _unsquarable(name, magnitude)
 
 
-def _decide_lists(
-    core: Any, codec: Codec, settings: Settings, vectors: Vectors, workers: Workers
+def searchable_rows(block: Vectors, normalizes: bool, run: Run) -> Vectors:
+    """The same check for each row. A tiny one among others matters only if it is normalized."""
+    rows = block.load(run)
+
+    def check(part: slice) -> None:
+        with np.errstate(over="ignore", under="ignore"):
+            squares = np.vecdot(rows[part], rows[part])
+        odd = (squares >= _MOST_LENGTH**2) | ((squares < _LEAST_VALUE**2) & normalizes)
+        for row in (part.start + np.flatnonzero(odd)).tolist():
+            if magnitude := float(np.abs(rows[row]).max()):
+                raise _unsquarable(block.locate(row), magnitude)
+
+    run.map(check, row_blocks(*rows.shape))
+    return ArrayVectors(rows, block.name)
+
+
+def within_limits(
+    placement: Placement,
+    settings: Settings,
+    copies: int,
+    room: Array | None,
+    codec: Codec,
+    vectors: Vectors,
+    run: Run,
 ) -> tuple[Placement, Settings]:
-    room, cap = None, settings.max_list_size
-    if cap is not None:
-        room = np.maximum(cap - list_sizes(core), 0)
-        require_room(len(vectors), int(room.sum()), cap, core.nlist)
-    placement = place_rows(codec, vectors, settings.spill > 0, workers)
+    """Keep to each list's `room` and to the spill share, given the `copies` held already."""
+    count = len(vectors)
     if room is not None:
-        fit_into(
-            placement.firsts, room, codec.label_view(vectors), codec.label_centers, workers.run
-        )
-        room -= np.bincount(placement.firsts, minlength=core.nlist)
+        left = room - np.bincount(placement.firsts, minlength=len(room))
+        if left.min() < 0:
+            require_room(count, int(room.sum()), settings.max_list_size or 0, len(room))
+            fit_into(placement.firsts, room, codec.label_view(vectors), codec.label_centers, run)
+        room = room - np.bincount(placement.firsts, minlength=len(room))
     if placement.seconds is None:
         return placement, settings
-    allowed = int(settings.spill * (settings.rows + len(vectors))) - (core.ntotal - settings.rows)
+    allowed = int(settings.spill * (settings.rows + count)) - copies
     # Later rows must be served as well by a copy as the first ones were.
     below = math.inf if settings.spill_loss is None else settings.spill_loss
     seconds, highest = choose_copies(placement, max(0, allowed), below, room)
@@ -72,18 +91,75 @@ def _decide_lists(
 
 def _encode_block(
     codec: Codec,
-    with_exact: bool,
+    exact: Codec | None,
     block: Vectors,
     run: Run,
     firsts: Array | None,
     seconds: Array | None,
 ) -> tuple[Array, Array | None, Array | None]:
-    """The rows' codes, those of their copies, and the exact rows."""
+    """The rows' codes, those of their copies, and those to re-rank with."""
+    block = searchable_rows(block, codec.layers.normalizes, run)
     codes, copies = codec.codes(block, run, firsts), None
     if seconds is not None and (seconds >= 0).any():
         copied = np.flatnonzero(seconds >= 0)
         copies = codec.codes(Subset(block, copied), run, seconds[copied])
-    return codes, copies, codec.view(block).load(run).view(np.uint8) if with_exact else None
+    return codes, copies, None if exact is None else exact.codes(block, run)
+
+
+def _exact_codec(layers: Layers) -> Codec | None:
+    """What codes raw rows for re-ranking. In a build it may go to Ray, so it must stay empty."""
+    if layers.exact is None:
+        return None
+    exact = layers.exact if layers.exact.ntotal else load_faiss().clone_index(layers.exact)
+    return Codec(Layers(exact, layers.transforms, owner=layers.owner))
+
+
+def store_rows(
+    layers: Layers,
+    codec: Codec,
+    vectors: Vectors,
+    numbers: Array,
+    placement: Placement | None,
+    workers: Workers,
+    lists_file: ListsFile | None,
+    gone: Chosen | None = None,
+) -> None:
+    """Code rows and store them under these numbers. If that fails, the layers stay as they were.
+
+    Lists on disk lose the ids that are `gone` in the same step.
+    """
+    core, count, run = layers.core, len(vectors), workers.run
+    firsts, seconds = (None, None) if placement is None else placement[:2]
+    width = max(core.d, vectors.dim)
+    blocks = even_spans(count, max(1, BLOCK_BYTES // (8 * width + 64)))
+    task = partial(_encode_block, codec, _exact_codec(layers))
+    with ExitStack() as stack:
+        if firsts is None:
+            flat = FlatStore(core)
+            start = stack.enter_context(flat.growing(count))
+        if layers.exact is not None:
+            exact = FlatStore(layers.exact)
+            start = stack.enter_context(exact.growing(count))
+        if firsts is not None:
+            added = np.bincount(firsts, minlength=core.nlist)
+            if seconds is not None:
+                added += np.bincount(seconds + 1, minlength=core.nlist + 1)[1:]
+            writer = stack.enter_context(
+                growing_lists(core, added, run)
+                if lists_file is None
+                else rewriting_lists(core, added, gone, lists_file)
+            )
+        encoded = workers.map_blocks(task, vectors, blocks, "Filling", firsts, seconds)
+        for rows, (codes, copies, exact_codes) in zip(blocks, encoded, strict=True):
+            if firsts is None:
+                flat.put(slice(start + rows.start, start + rows.stop), codes)
+            else:
+                writer.append(codes, numbers[rows], firsts[rows], run)
+            if seconds is not None and copies is not None:
+                copied = seconds[rows] >= 0
+                writer.append(copies, numbers[rows][copied], seconds[rows][copied], run)
+            if exact_codes is not None:
+                exact.put(slice(start + rows.start, start + rows.stop), exact_codes)
 
 
 def add_rows(
@@ -95,63 +171,22 @@ def add_rows(
     lists_file: ListsFile | None,
     codec: Codec | None = None,
 ) -> Filled:
-    """Add rows to layers that aren't frozen. If that fails, they stay as they were.
-
-    Workers in other processes need the `codec` of an empty twin of the layers.
-    """
-    core, count, run = layers.core, len(vectors), workers.run
+    """Fill empty layers. Workers in other processes need the `codec` of an empty twin of them."""
+    core, count = layers.core, len(vectors)
     codec, placement = codec or Codec(layers), None
     if layers.has_lists:
-        placement, settings = _decide_lists(core, codec, settings, vectors, workers)
-    firsts, seconds = (None, None) if placement is None else placement[:2]
-    numbers = ids if layers.ids is None else np.arange(settings.rows, settings.rows + count)
-    blocks = even_spans(count, max(1, BLOCK_BYTES // (8 * max(core.d, vectors.dim) + 64)))
-
-    with ExitStack() as stack:
-        if firsts is not None:
-            added = np.bincount(firsts, minlength=core.nlist)
-            added += (
-                0 if seconds is None else np.bincount(seconds + 1, minlength=core.nlist + 1)[1:]
-            )
-            writer = stack.enter_context(growing_lists(core, added, lists_file, run))
-        else:
-            flat = stack.enter_context(growing_codes(core, count))
-        exact = (
-            None
-            if layers.exact is None
-            else stack.enter_context(growing_codes(layers.exact, count))
+        placement, settings = within_limits(
+            place_rows(codec, vectors, settings.spill > 0, workers),
+            settings,
+            0,
+            None if settings.max_list_size is None else np.full(core.nlist, settings.max_list_size),
+            codec,
+            vectors,
+            workers.run,
         )
-        task = partial(_encode_block, codec, exact is not None)
-        encoded = workers.map_blocks(task, vectors, blocks, "Filling", firsts, seconds)
-        for rows, (codes, copies, exact_rows) in zip(blocks, encoded, strict=True):
-            if firsts is None:
-                flat[rows] = codes
-            else:
-                writer.append(codes, numbers[rows], firsts[rows], run)
-            if seconds is not None and copies is not None:
-                copied = seconds[rows] >= 0
-                writer.append(copies, numbers[rows][copied], seconds[rows][copied], run)
-            if exact is not None:
-                exact[rows] = exact_rows
+    numbers = ids if layers.ids is None else np.arange(count)
+    store_rows(layers, codec, vectors, numbers, placement, workers, lists_file)
     if layers.ids is not None:
-        layers = replace(layers, ids=np.concatenate([layers.ids, ids]))
-    next_id = max(settings.next_id, int(ids.max()) + 1)
-    return Filled(layers, replace(settings, rows=settings.rows + count, next_id=next_id), placement)
-
-
-def remove_rows(layers: Layers, ids: Array, lists_file: ListsFile | None) -> Layers:
-    """Remove these ids, with their copies, from layers that aren't frozen."""
-    if lists_file is not None:
-        remove_from_disk(layers.core, ids, lists_file)
-        return layers
-    if layers.ids is None:
-        remove_numbers(layers.core, ids)
-        return layers
-    gone = np.isin(layers.ids, ids)
-    for index in filter(None, (layers.core, layers.exact)):
-        remove_numbers(index, np.flatnonzero(gone))
-    if layers.has_lists:  # the rows that follow a removed one have moved up
-        gone_before = np.cumsum(gone)
-        for numbers in list_ids(layers.core):
-            numbers -= gone_before[numbers]
-    return replace(layers, ids=layers.ids[~gone])
+        layers = replace(layers, ids=ids)
+    settings = replace(settings, rows=count, built_rows=count, next_id=int(ids.max()) + 1)
+    return Filled(layers, settings, placement)

@@ -1,21 +1,42 @@
 """Users' ids: integers, which faiss stores, or strings, which are numbered for it."""
 
+import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
+from vqkit.vectors.id_files import read_ids
+from vqkit.vectors.values import as_values
 
-_LARGEST = 2**63 - 2
+LARGEST_ID = 2**63 - 2
+
+
+def listed_ids(given: Any) -> Array:
+    """From one id, several, or the Path of a file of them. A string is always an id."""
+    if isinstance(given, os.PathLike):
+        values = read_ids(given)
+    elif isinstance(given, np.ndarray) or np.isscalar(given):
+        values = np.atleast_1d(given)
+    elif isinstance(given, Iterable) and not hasattr(given, "__array__"):
+        items = list(given)
+        is_text = items and isinstance(items[0], str)
+        values = np.fromiter(items, object, len(items)) if is_text else as_values(items)
+    else:
+        values = as_values(given)
+    return checked_ids(values, unique=False) if values.size else np.empty(0, np.int64)
 
 
 def checked_ids(values: Array, unique: bool = True) -> Array:
     """The ids as int64, or as objects that are all str."""
     if values.ndim != 1:
         raise InputError(f"ids must be a flat list, but their shape is {values.shape}")
-    if values.dtype.kind in "OUST":
-        items = values.tolist()
+    items = values.tolist() if values.dtype.kind in "OUST" else None
+    if items is not None and set(map(type, items)) == {str} and all(items):
+        values = values.astype(object, copy=False)
+    elif items is not None:
         try:
             values = _from_objects(
                 [item.decode() if isinstance(item, bytes) else item for item in items]
@@ -40,9 +61,9 @@ def _from_objects(items: list[Any]) -> Array:
         ):
             raise InputError(f"the id of row {row} is missing")
     if all(isinstance(item, str) for item in items):
-        return np.array(items, object)
+        return np.array(list(map(str, items)), object)
     for row, item in enumerate(items):
-        if not isinstance(item, int | np.integer) or not 0 <= item <= _LARGEST:
+        if not isinstance(item, int | np.integer) or not 0 <= item <= LARGEST_ID:
             raise InputError(
                 "ids must be all strings or all integers from 0 to 2^63 - 2, but"
                 f" that of row {row} is {item!r}"
@@ -53,7 +74,7 @@ def _from_objects(items: list[Any]) -> Array:
 def _from_numbers(values: Array) -> Array:
     if values.dtype.kind not in "iuf":
         raise InputError(f"ids must be integers or strings, not {values.dtype}")
-    bad = (values < 0) | (values > _LARGEST) if values.dtype.kind != "f" else None
+    bad = (values < 0) | (values > LARGEST_ID) if values.dtype.kind != "f" else None
     if bad is None:  # a float this large may already have been rounded
         bad = ~(
             (values >= 0)
@@ -84,12 +105,3 @@ def _refuse_repeats(ids: Array) -> None:
                 raise InputError(
                     f"the id {value!r} is repeated: rows {rows[value]} and {row} both have it"
                 )
-
-
-def numbers_of(names: Array, ids: Array) -> Array:
-    """Where each id is among the names, or -1. Integers are taken as their text."""
-    wanted = {str(value): -1 for value in ids.tolist()}
-    for number, name in enumerate(names.tolist()):
-        if name in wanted:
-            wanted[name] = number
-    return np.array([wanted[str(value)] for value in ids.tolist()], np.int64)

@@ -2,38 +2,41 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from pathlib import Path
+import dataclasses
+import json
+import math
+import zlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vqkit.codebook.layers import Layers
+from vqkit.codebook.in_index import packed_codebook, unpacked_codebook
 from vqkit.errors import InputError, whole_number
-from vqkit.index.file import Stored, read_index, write_index
-from vqkit.index.ids import checked_ids, numbers_of
-from vqkit.index.searching import search
-from vqkit.index.settings import Settings
-from vqkit.index.storage import list_sizes, stored_ids
+from vqkit.index.fetching import keys_of, raw_rows, stored_points
+from vqkit.index.file import pickled, read_index, unpickled
+from vqkit.index.filtering import search_among
+from vqkit.index.id_tables import distinct
+from vqkit.index.ids import checked_ids, listed_ids
+from vqkit.index.saving import sole_writer, write_index
+from vqkit.index.searching import parameters, search, search_block
+from vqkit.index.storage import list_sizes
+from vqkit.index.stored import Stored
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.keywords import public
+from vqkit.runtime.locks import ReadWriteLock
 from vqkit.runtime.memory import Memory
 from vqkit.runtime.output import PathLike
 from vqkit.runtime.run import Run
+from vqkit.vectors.base import Vectors
 from vqkit.vectors.opening import Data, open_vectors
-from vqkit.vectors.values import (
-    RowValues,
-    as_values,
-    is_values_file,
-    read_values,
-    row_values,
-    side_columns,
-)
-from vqkit.workers.local import Workers
+from vqkit.vectors.values import RowValues, row_values, side_columns
 
 if TYPE_CHECKING:
     from vqkit.codebook.book import Codebook
     from vqkit.index.tuning import Tuning
+
+_FEW_QUERIES, _FEW_HITS = 16, 10_000  # below these, a search needs no threads and no memory check
+_FLOAT32 = np.dtype(np.float32)
 
 
 def _as_rows(data: Data) -> Data:
@@ -47,69 +50,94 @@ def _as_rows(data: Data) -> Data:
 
 
 class Index:
-    """A stock faiss index, with the users' ids and the rules that it was filled by."""
+    """A stock faiss index, with the users' ids and the rules that it was filled by.
+
+    Any mix of calls from threads is safe: searches run side by side, and a change runs alone and
+    is all or nothing. `len(index)` counts its rows, and `id in index` looks one up. A pickle or a
+    copy is independent of it.
+    """
 
     def __init__(
         self, stored: Stored, codebook: Codebook | None = None, tuning: Tuning | None = None
     ) -> None:
-        self.faiss: Any = stored.index
-        """The stock faiss index. `add` and `remove` may replace it."""
-        self._settings, self._names, self._lists_file = stored[1:]
-        self.codebook, self.tuning = codebook, tuning
-        """What `build` trained and measured. A loaded index has neither."""
-        self._taken_apart = self.faiss, Layers.of(self.faiss, with_ids=False)
-        self._counted = None if self._settings.factory is None else self.faiss.ntotal
+        self._stored, self._codebook, self._tuning = stored, codebook, tuning
+        self._lock = ReadWriteLock()
+        self.dim = int(stored.index.d)
+        """The width of the rows that it takes."""
 
     @property
-    def _layers(self) -> Layers:
-        if self._taken_apart[0] is not self.faiss:
-            self._taken_apart = self.faiss, Layers.of(self.faiss, with_ids=False)
-        return self._taken_apart[1]
+    def faiss(self) -> Any:
+        """The stock faiss index. Calls on it go past this object's lock and its string ids."""
+        return self._stored.index
 
-    def _current(self) -> Settings:
-        """The settings, with the rows counted again if plain faiss has written or changed them."""
-        if self._counted != self.faiss.ntotal:
-            ids = np.sort(stored_ids(Layers.of(self.faiss)))
-            next_id = max(self._settings.next_id, int(ids[-1]) + 1 if len(ids) else 0)
-            rows = int(np.count_nonzero(np.diff(ids))) + bool(len(ids))
-            self._settings = replace(self._settings, rows=rows, next_id=next_id)
-            self._counted = self.faiss.ntotal
-        return self._settings
+    @property
+    def codebook(self) -> Codebook | None:
+        """What it was trained to, or None if plain faiss or vqkit 0.1 wrote its file."""
+        if self._codebook is None and (data := self._stored.parts.get("codebook")):
+            from vqkit.codebook.book import Codebook
+
+            contents = self._lock.read(lambda: unpacked_codebook(data, self._stored.layers))
+            self._codebook = Codebook(**vars(contents))
+        return self._codebook
+
+    @property
+    def tuning(self) -> Tuning | None:
+        """What `build` measured, or None as for `codebook`."""
+        if self._tuning is None and (data := self._stored.parts.get("tuning")):
+            from vqkit.index.tuning import Tuning
+
+            self._tuning = Tuning(**json.loads(zlib.decompress(data)))
+        return self._tuning
 
     def __len__(self) -> int:
         """The number of rows, not counting spilled copies."""
-        return self._current().rows
+        return self._lock.read(self._stored.rows)
+
+    def __contains__(self, id: object) -> bool:
+        if not np.isscalar(id):
+            return False
+        try:
+            ids = listed_ids(id)
+        except InputError:  # no row could have such an id
+            return False
+        if ids.dtype == object and self._stored.names is None:
+            return False
+        return bool(self._lock.read(self._stored.numbers, ids)[0] >= 0)
 
     @property
-    def dim(self) -> int:
-        """The width of the rows that it takes."""
-        return int(self.faiss.d)
+    def ids(self) -> Array:
+        """Every row's id: integers in ascending order, or strings in the order of adding."""
+        return self._lock.read(self._stored.ids)
 
     @property
     def factory(self) -> str | None:
         """Its faiss factory string, or None if vqkit didn't build it."""
-        return self._settings.factory
+        return self._stored.settings.factory
 
     @property
     def distance(self) -> str:
         """The distance that it searches by."""
-        return self._settings.distance
+        return self._stored.settings.distance
 
     @property
     def nprobe(self) -> int | None:
         """The lists that a search reads by default, if there are lists. It is saved."""
-        return int(self._layers.core.nprobe) if self._layers.has_lists else None
+        layers = self._stored.layers
+        return int(layers.core.nprobe) if layers.has_lists else None
 
     @nprobe.setter
     def nprobe(self, lists: int) -> None:
-        if not self._layers.has_lists:
+        if not self._stored.layers.has_lists:
             raise InputError("this index has no lists to probe")
-        self._layers.core.nprobe = min(whole_number("nprobe", lists), self._layers.core.nlist)
+        nprobe = min(whole_number("nprobe", lists), self._stored.layers.core.nlist)
+        self._lock.write(lambda: setattr(self._stored.layers.core, "nprobe", nprobe))
 
     @property
     def list_sizes(self) -> Array | None:
         """The entries in each list, copies included."""
-        return list_sizes(self._layers.core) if self._layers.has_lists else None
+        if not self._stored.layers.has_lists:
+            return None
+        return self._lock.read(lambda: list_sizes(self._stored.layers.core))
 
     @public
     def search(
@@ -118,6 +146,7 @@ class Index:
         k: int = 10,
         nprobe: int | None = None,
         *,
+        only: RowValues | None = None,
         key: str | None = None,
         threads: int | None = None,
         memory: int | str | None = None,
@@ -129,36 +158,79 @@ class Index:
             queries: Of shape (queries, dim), in any form that `build` takes, or one flat row.
             k: The number of hits for each query.
             nprobe: The number of lists to read. By default it is the index's own `nprobe`.
+            only: The ids to search among, or the `Path` of a file of them. More lists are read, so
+                that the recall holds. Ids that the index lacks are passed over.
 
         Returns:
             The values and the ids, each of shape (queries, k). Values are squared distances,
             ascending, or similarities, descending. A missing hit has the id -1.
         """
         k, nprobe = whole_number("k", k), None if nprobe is None else whole_number("nprobe", nprobe)
-        vectors = open_vectors(_as_rows(queries), key, role="query")
-        vectors.require_dim(self.dim, "the index")
+        is_plain = only is None and key is None and memory is None and threads in (None, 1)
+        if is_plain and k < _FEW_HITS and (block := self._few_rows(queries)) is not None:
+            return self._lock.read(self._search_few, block, k, nprobe)
+        vectors = self._open(queries, key, role="query")
+        among = None if only is None else listed_ids(only)
         with Run(0, threads, memory, progress) as run:
-            run.memory.require(
-                24 * k * len(vectors),
-                f"keeping {k:,} hits for {len(vectors):,} queries",
-                "Search fewer at a time",
-            )
-            values, ids = search(
-                self.faiss,
-                self._layers,
-                vectors.held(run),
-                k,
-                len(self) < self.faiss.ntotal,
-                run,
-                nprobe,
-            )
-        if self._names is None:
-            return values, ids
-        if ids.max(initial=-1) >= len(self._names):
-            raise InputError(
-                "this index has string ids, but plain faiss has added rows without one"
-            )
-        return values, np.where(ids < 0, np.array(-1, object), self._names[ids])
+            return self._lock.read(self._search, vectors, k, nprobe, among, run)
+
+    def _few_rows(self, queries: Any) -> Array | None:
+        """The queries, if they are few and ready for faiss. A service sends them so."""
+        if type(queries) is not np.ndarray or queries.dtype != _FLOAT32:
+            return None
+        block = queries[None] if queries.ndim == 1 else queries
+        fits = block.ndim == 2 and block.shape[1] == self.dim and 0 < len(block) < _FEW_QUERIES
+        return block if fits and math.isfinite(np.vdot(block, block)) else None
+
+    def _search_few(self, block: Array, k: int, nprobe: int | None) -> tuple[Array, Array]:
+        stored, layers = self._stored, self._stored.layers
+        overrides = None if nprobe is None else parameters(layers, nprobe)
+        has_copies = stored.rows() < layers.core.ntotal
+        values, found = search_block(stored.index, layers, block, k, has_copies, overrides)
+        return values, found if stored.names is None else stored.names.at(found)
+
+    def _search(
+        self, queries: Vectors, k: int, nprobe: int | None, among: Array | None, run: Run
+    ) -> tuple[Array, Array]:
+        stored, layers = self._stored, self._stored.layers
+        stored.count_against(run.memory, looks_up=among is not None)
+        run.memory.require(
+            (24 if stored.names is None else 160) * k * len(queries),
+            f"keeping {k:,} hits for {len(queries):,} queries",
+            "Search fewer at a time",
+        )
+        queries, has_copies = queries.held(run), stored.rows() < layers.core.ntotal
+        if among is None:
+            values, found = search(stored.index, layers, queries, k, has_copies, run, nprobe)
+        else:
+            numbers = stored.numbers(among)
+            numbers = distinct(numbers[numbers >= 0])
+            values, found = search_among(layers, numbers, queries, k, has_copies, run, nprobe)
+        return values, found if stored.names is None else stored.names.at(found)
+
+    def _open(self, data: Data, key: str | None, **request: Any) -> Vectors:
+        vectors = open_vectors(_as_rows(data), key, **request)
+        vectors.require_dim(self.dim, "the index")
+        return vectors
+
+    def get(self, ids: RowValues) -> Array:
+        """The rows as they are stored: exactly for Flat codes and RFlat, and else decoded.
+
+        Args:
+            ids: One id, several, or the `Path` of a file of them.
+
+        Returns:
+            float32 of shape (ids, dim), in the data's units. Under cosine they have length 1.
+        """
+        return self._lock.read(self._get, listed_ids(ids))
+
+    def _get(self, ids: Array) -> Array:
+        layers, numbers = self._stored.layers, self._stored.numbers(ids)
+        if (numbers < 0).any():
+            raise InputError(f"the id {ids[numbers < 0].tolist()[0]!r} isn't in the index")
+        if len(ids) == 0:
+            return np.empty((0, self.dim), np.float32)
+        return raw_rows(layers, stored_points(layers, keys_of(layers, numbers)))
 
     @public
     def add(
@@ -180,107 +252,94 @@ class Index:
         Returns:
             The rows' ids, of shape (rows,).
         """
-        from vqkit.index.filling import add_rows, require_searchable
+        return self._put(data, ids, key, False, Run(0, threads, memory, progress))
 
-        vectors = open_vectors(_as_rows(data), key, side_columns=side_columns(ids))
-        vectors.require_dim(self.dim, "the index")
-        if len(vectors) == 0:
-            return np.empty(0, np.int64)
-        first = self._current().next_id
-        numbers = np.arange(first, first + len(vectors))
-        if ids is None and self._names is not None:
-            raise InputError("this index has string ids, so new rows need theirs")
-        given = (
-            numbers if ids is None else checked_ids(row_values(vectors, ids, "ids", Memory(memory)))
-        )
-        if ids is not None and (taken := self._numbers(given) >= 0).any():
-            raise InputError(f"the id {given[taken].tolist()[0]!r} is already in the index")
-        with Run(0, threads, memory, progress) as run:
-            layers = self._writable()
-            require_searchable(vectors.read(slice(0, min(len(vectors), 64))), vectors.name)
-            entry = layers.core.code_size * (self._lists_file is None) + 4 * self.dim * (
-                layers.exact is not None
-            )
-            run.memory.require(
-                len(vectors) * (entry + 48) * (1 + self._settings.spill),
-                f"adding {len(vectors):,} rows",
-            )
-            filled = add_rows(
-                layers,
-                self._settings,
-                vectors,
-                given if self._names is None else numbers,
-                Workers(run),
-                self._lists_file,
-            )
-        self._adopt(filled.layers)
-        self._settings = filled.settings
-        if self._names is None:
-            return given
-        self._names = np.concatenate(
-            [self._names, np.array(list(map(str, given.tolist())), object)]
-        )
-        return self._names[first:].copy()
-
-    def remove(self, ids: RowValues) -> int:
-        """Remove rows with their copies. If an id is unknown, nothing is removed.
+    @public
+    def upsert(
+        self,
+        data: Data,
+        ids: RowValues,
+        *,
+        key: str | None = None,
+        threads: int | None = None,
+        memory: int | str | None = None,
+        progress: bool = False,
+    ) -> Array:
+        """Replace the rows that have these ids, and add the others, in one change.
 
         Args:
-            ids: One id, several, or a .npy or .txt file of them.
+            ids: An id for each row, or the name of a column or a file of them.
+
+        Returns:
+            The rows' ids, of shape (rows,).
+        """
+        if ids is None:
+            raise InputError("upsert needs the rows' ids (--ids)")
+        return self._put(data, ids, key, True, Run(0, threads, memory, progress))
+
+    def _put(self, data: Data, ids: Any, key: str | None, may_replace: bool, run: Run) -> Array:
+        from vqkit.index.updating import put_rows  # it loads the compiler
+
+        vectors = self._open(data, key, side_columns=side_columns(ids))
+        if len(vectors) == 0:
+            return np.empty(0, np.int64)
+        given = None if ids is None else checked_ids(row_values(vectors, ids, "ids", run.memory))
+        with run:
+            return self._lock.write(
+                lambda: put_rows(self._stored, vectors, given, may_replace, run), run.__exit__
+            )
+
+    @public
+    def remove(
+        self, ids: RowValues, missing_ok: bool = False, *, memory: int | str | None = None
+    ) -> int:
+        """Remove rows with their copies.
+
+        Args:
+            ids: One id, several, or the `Path` of a file of them. A string is always an id.
+            missing_ok: Whether to pass over ids that the index lacks. By default such an id is an
+                error, and nothing is removed.
 
         Returns:
             The number of rows that were removed.
         """
-        from vqkit.index.filling import remove_rows
+        from vqkit.index.updating import remove_rows
 
-        given = (
-            read_values(Path(str(ids)))
-            if is_values_file(ids)
-            else as_values([ids] if np.isscalar(ids) else ids)
-        )
-        if given.size == 0:
-            return 0
-        given = checked_ids(given, unique=False)
-        numbers = self._numbers(given)
-        if (numbers < 0).any():
-            raise InputError(
-                f"the id {given[numbers < 0].tolist()[0]!r} isn't in the"
-                " index, so nothing was removed"
+        given = listed_ids(ids)
+        with Run(memory=memory) as run:
+            return self._lock.write(
+                lambda: remove_rows(self._stored, given, missing_ok, run), run.__exit__
             )
-        numbers, rows = np.unique(numbers), len(self)
-        self._adopt(remove_rows(self._writable(), numbers, self._lists_file))
-        self._settings = replace(self._settings, rows=rows - len(numbers))
-        if self._names is not None:
-            self._names[numbers] = None
-        return len(numbers)
-
-    def _numbers(self, ids: Array) -> Array:
-        """faiss's number for each id, or -1 if it isn't in the index."""
-        if self._names is not None:
-            return numbers_of(self._names, ids)
-        if ids.dtype == object:
-            raise InputError(f"this index has integer ids, but {ids[0]!r} is a string")
-        return np.where(np.isin(ids, stored_ids(Layers.of(self.faiss))), ids, -1)
-
-    def _writable(self) -> Layers:
-        layers = replace(self._layers, ids=Layers.of(self.faiss).ids).thawed()
-        if self.factory is None and not layers.is_fillable:
-            raise InputError("vqkit didn't build this index and can't update it. Use index.faiss.")
-        return layers
-
-    def _adopt(self, layers: Layers) -> None:
-        # Taking the new index apart again would tie it to the old one, which would never be freed.
-        layers = layers.frozen()
-        self.faiss = layers.assemble()
-        self._taken_apart = self.faiss, replace(layers, ids=None)
-        self._counted = self.faiss.ntotal
 
     def save(self, path: PathLike) -> None:
-        """Write the file `path`, which plain `faiss.read_index` opens.
+        """Write the file `path`, which plain `faiss.read_index` opens, as one atomic commit.
 
-        String ids and on-disk lists lie beside it.
+        On-disk lists lie beside it. If this index came from `path`, and another writer has changed
+        the file since, the save is refused.
         """
-        write_index(path, Stored(self.faiss, self._current(), self._names, self._lists_file))
+        with sole_writer(path) as target:
+            if (mapped := self._stored.mapped) is not None and mapped.path == target:
+                # Windows can't rename over a mapped file.
+                self._lock.write(lambda: self._stored.unmap(Memory()))
+            try:
+                self._lock.read(self._with_parts)
+            except InputError as error:
+                raise InputError(f"can't write {path}: {error}") from error
+            self._lock.read(write_index, path, self._stored)
+
+    def _with_parts(self) -> Stored:
+        stored = self._stored
+        if self._codebook is not None and "codebook" not in stored.parts:
+            stored.parts["codebook"] = packed_codebook(self._codebook, stored.layers)
+        if self._tuning is not None and "tuning" not in stored.parts:
+            text = json.dumps(
+                dataclasses.asdict(self._tuning), default=lambda value: value.tolist()
+            )
+            stored.parts["tuning"] = zlib.compress(text.encode())
+        return stored
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._lock.read(lambda: pickled(self._with_parts())),)
 
     def __repr__(self) -> str:
         return (
@@ -289,14 +348,20 @@ class Index:
         )
 
 
+def _restore(state: tuple[Any, ...]) -> Index:
+    return Index(unpickled(state))
+
+
 @public
-def load_index(path: PathLike, memory: int | str | None = None) -> Index:
-    """Open an index that `Index.save`, or plain faiss, wrote.
+def load_index(path: PathLike, memory: int | str | None = None, *, mmap: bool = False) -> Index:
+    """Open an index that `Index.save`, or plain faiss, wrote. A damaged one is an InputError.
 
     Args:
         path: The index's file.
+        mmap: Whether to map the file in place of reading it. That is quick, and processes share
+            its pages, but only its record is checked. The first change reads and checks it all.
 
     Returns:
         The index, ready to search and update.
     """
-    return Index(read_index(path, Memory(memory)))
+    return Index(read_index(path, Memory(memory), mmap))

@@ -11,25 +11,56 @@ from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 
 
-def _parameters(layers: Layers, nprobe: int | None, k_factor: float | None) -> Any:
+def parameters(
+    layers: Layers, nprobe: int | None, k_factor: float | None = None, selector: Any = None
+) -> Any:
+    """What overrides the index's own settings for one call, or None if nothing does."""
     faiss, base = load_faiss(), None
-    if layers.has_lists and nprobe is not None:
-        base = faiss.SearchParametersIVF(nprobe=min(nprobe, layers.core.nlist))
+    if layers.has_lists and (nprobe is not None or selector is not None):
+        base = faiss.SearchParametersIVF()
+        base.nprobe = min(nprobe or layers.core.nprobe, layers.core.nlist)
+    if selector is not None:
+        base = base or faiss.SearchParameters()
+        base.sel = selector
     if layers.exact is None or (base is None and k_factor is None):
         return base
-    parameters = faiss.IndexRefineSearchParameters(k_factor=k_factor or layers.k_factor)
-    parameters.base_index_params, parameters.referenced_objects = base, [base]
-    return parameters
+    refine = next((w for w in layers.wrappers if hasattr(w, "k_factor")), layers)
+    outer = faiss.IndexRefineSearchParameters()
+    outer.k_factor, outer.base_index_params = k_factor or refine.k_factor, base
+    outer.referenced_objects = [base]
+    return outer
 
 
-def _repeats(ids: Array) -> Array:
-    """Which hits have an id that came earlier in their line."""
+def _first_of_each(values: Array, ids: Array, count: int) -> tuple[Array, Array]:
+    """The first `count` hits of each line that don't repeat an id."""
+    if len(ids) == 1:  # NumPy's calls would take as long as the search
+        places: dict[int, int] = {}
+        for place, hit in enumerate(ids[0].tolist()):
+            places.setdefault(hit if hit >= 0 else ~place, place)
+        if len(places) >= count:
+            kept = np.array(list(places.values())[:count])
+            return values.take(kept, 1), ids.take(kept, 1)
     order = np.argsort(ids, axis=1, kind="stable")
     ordered, repeats = np.take_along_axis(ids, order, axis=1), np.zeros(ids.shape, bool)
     np.put_along_axis(
         repeats, order[:, 1:], (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0), axis=1
     )
-    return repeats
+    kept = np.argsort(repeats, axis=1, kind="stable")[:, :count]
+    ids = np.where(repeats, -1, ids)
+    return np.take_along_axis(values, kept, 1), np.take_along_axis(ids, kept, 1)
+
+
+def search_block(
+    index: Any, layers: Layers, block: Array, count: int, has_copies: bool, overrides: Any
+) -> tuple[Array, Array]:
+    """The values and faiss ids of the best `count` rows for float32 queries, on this thread."""
+    with serial_faiss():
+        values, ids = index.search(block, 2 * count if has_copies else count, params=overrides)
+    if has_copies:
+        values, ids = _first_of_each(values, ids, count)
+    if len(ids) != 1 or ids[0, -1] < 0:
+        values[ids < 0] = -np.inf if layers.inner_product else np.inf
+    return values, ids
 
 
 def search(
@@ -42,22 +73,15 @@ def search(
     nprobe: int | None = None,
     k_factor: float | None = None,
 ) -> tuple[Array, Array]:
-    """The values and faiss ids of each query's best `count` rows."""
-    parameters = _parameters(layers, nprobe, k_factor)
+    """The same for any number of queries."""
+    overrides = parameters(layers, nprobe, k_factor)
     values = np.empty((len(queries), count), np.float32)
     ids = np.empty((len(queries), count), np.int64)
 
-    def search_block(rows: slice) -> None:
-        block = queries.read(rows)
-        with serial_faiss():
-            if not has_copies:
-                index.search(block, count, params=parameters, D=values[rows], I=ids[rows])
-                return
-            found_values, found = index.search(block, 2 * count, params=parameters)
-        kept = np.argsort(_repeats(found), axis=1, kind="stable")[:, :count]
-        values[rows] = np.take_along_axis(found_values, kept, 1)
-        ids[rows] = np.take_along_axis(found, kept, 1)
+    def search_rows(rows: slice) -> None:
+        values[rows], ids[rows] = search_block(
+            index, layers, queries.read(rows), count, has_copies, overrides
+        )
 
-    run.map(search_block, query_blocks(*queries.shape, least=64), "Searching")
-    values[ids < 0] = -np.inf if layers.inner_product else np.inf
+    run.map(search_rows, query_blocks(*queries.shape, least=64), "Searching")
     return values, ids

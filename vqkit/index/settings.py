@@ -15,3 +15,5 @@ class Settings:
     spill_loss: float | None = None
     """The highest loss of a copy made by the build."""
     max_list_size: int | None = None
+    built_rows: int | None = None
+    """The rows that it was built with. Format 1 didn't keep them."""

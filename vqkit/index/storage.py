@@ -1,6 +1,9 @@
-"""Putting codes into faiss's containers, and taking them out."""
+"""Putting codes into faiss's containers, and taking them out.
 
-from collections.abc import Iterator, Sequence
+Kernels are imported where they are used, since searching never needs the compiler.
+"""
+
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,129 +11,235 @@ import numpy as np
 
 from vqkit.codebook.layers import Layers, vector_view
 from vqkit.index.disk import ListsFile
-from vqkit.runtime.arrays import Array, read_only
-from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.runtime.arrays import Array, read_only, row_blocks
+from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
 from vqkit.runtime.run import Run
 
 _SHORT_LIST_BYTES = 1 << 14
+_BLOCK_ROWS = 32
+_MOST_FLAGS = 1 << 26  # ids below this are looked up in a table, which is quicker than a search
 
 
-def list_sizes(core: Any) -> Array:
-    return np.fromiter(map(core.invlists.list_size, range(core.nlist)), np.int64)
+def list_sizes(core: Any, numbers: list[int] | None = None) -> Array:
+    wanted = range(core.nlist) if numbers is None else numbers
+    return np.fromiter(map(core.invlists.list_size, wanted), np.int64, len(wanted))
 
 
-def _entries(lists: Any, number: int) -> tuple[Array, Array]:
-    """A list's ids and codes, as arrays that share faiss's memory."""
-    view, size = load_faiss().rev_swig_ptr, lists.list_size(number)
-    if size == 0:
-        return np.empty(0, np.int64), np.empty((0, 0), np.uint8)
-    return view(lists.get_ids(number), size), view(
-        lists.get_codes(number), size * lists.code_size
-    ).reshape(size, -1)
-
-
-def list_ids(core: Any) -> list[Array]:
+def list_ids(core: Any, numbers: list[int] | None = None) -> list[Array]:
     """Each list's ids, as arrays that share faiss's memory."""
     view, lists = load_faiss().rev_swig_ptr, core.invlists
+    size_of, ids_of = lists.list_size, lists.get_ids
     return [
-        view(lists.get_ids(number), size) if size else np.empty(0, np.int64)
-        for number, size in enumerate(list_sizes(core).tolist())
+        view(ids_of(number), size) if (size := size_of(number)) else np.empty(0, np.int64)
+        for number in (range(core.nlist) if numbers is None else numbers)
     ]
 
 
-def _copy_lists(source: Any, target: Any, kept: Sequence[Array | slice]) -> None:
-    for number, chosen in enumerate(kept):
-        for old, new in zip(_entries(source, number), _entries(target, number), strict=True):
-            if len(values := old[chosen]):
-                new[: len(values)] = values
-
-
 def stored_ids(layers: Layers) -> Array:
-    """The id of every entry, copies included."""
-    if layers.ids is not None:
-        return layers.ids
-    return (
-        np.concatenate(list_ids(layers.core)) if layers.has_lists else np.arange(layers.core.ntotal)
-    )
+    """faiss's id for every row. Where the lists hold them, a copy gives its id again."""
+    if layers.id_map is not None:
+        return vector_view(layers.id_map)
+    if layers.has_lists:
+        return np.concatenate(list_ids(layers.core))
+    return np.arange(layers.core.ntotal)
+
+
+class Chosen:
+    """Some of faiss's ids, to pick out among many."""
+
+    def __init__(self, numbers: Array) -> None:
+        self.numbers, self._flags = np.ascontiguousarray(numbers, np.int64), None
+        if (largest := int(numbers.max(initial=0))) < _MOST_FLAGS:
+            self._flags = np.zeros(largest + 2, bool)
+            self._flags[numbers] = True
+        else:
+            self.numbers = np.sort(self.numbers)
+
+    def among(self, ids: Array) -> Array:
+        """Which of these ids are chosen."""
+        if self._flags is not None:
+            return self._flags.take(ids, mode="clip")
+        return np.asarray(self.numbers.take(np.searchsorted(self.numbers, ids), mode="clip") == ids)
+
+    def selector(self) -> Any:
+        faiss = load_faiss()
+        if self._flags is None:
+            return faiss.IDSelectorBatch(self.numbers)
+        return faiss.IDSelectorBitmap(np.packbits(self._flags, bitorder="little"))
 
 
 class ListWriter:
     """Appends to inverted lists that were grown once to their final sizes."""
 
-    def __init__(self, lists: Any, old_sizes: Array, grown: list[int]) -> None:
-        self._code_size = lists.code_size
-        self._code_ends, self._id_ends = np.zeros((2, lists.nlist), np.intp)
-        self._code_ends[grown] = [int(lists.get_codes(number)) for number in grown]
-        self._id_ends[grown] = [int(lists.get_ids(number)) for number in grown]
-        self._code_ends += old_sizes * lists.code_size
-        self._id_ends += old_sizes * 8
+    def __init__(self, core: Any, lists: Any, grown: list[int], old_sizes: Array) -> None:
+        self._code_size = core.code_size
+        self._in_blocks = isinstance(core, load_faiss().IndexIVFFastScan)
+        self._codes_at, self._ids_at, self._sizes = np.zeros((3, core.nlist), np.intp)
+        self._sizes[grown] = old_sizes
+        self._codes_at[grown] = list(map(int, map(lists.get_codes, grown)))
+        self._ids_at[grown] = list(map(int, map(lists.get_ids, grown)))
+        self._ids_at += self._sizes * 8
+        if not self._in_blocks:
+            self._codes_at += self._sizes * core.code_size
 
     def append(self, codes: Array, ids: Array, lists: Array, run: Run) -> None:
-        from vqkit.kernels.scatter import scatter_rows  # searching never needs the compiler
+        from vqkit.kernels.blocks import scatter_blocks
+        from vqkit.kernels.scatter import scatter_rows
 
         assert codes.shape == (len(lists), self._code_size)
-        id_bytes = np.ascontiguousarray(ids, np.int64).view(np.uint8).reshape(-1, 8)
-        lists = read_only(np.ascontiguousarray(lists, np.int32))
+        id_bytes = read_only(np.ascontiguousarray(ids, np.int64).view(np.uint8).reshape(-1, 8))
+        codes, lists = read_only(codes), read_only(np.ascontiguousarray(lists, np.int32))
 
         def append_part(part: slice) -> None:
-            scatter_rows(read_only(codes), lists, part.start, part.stop, self._code_ends)
-            scatter_rows(read_only(id_bytes), lists, part.start, part.stop, self._id_ends)
+            if self._in_blocks:
+                scatter_blocks(codes, lists, part.start, part.stop, self._codes_at, self._sizes)
+            else:
+                scatter_rows(codes, lists, part.start, part.stop, self._codes_at)
+            scatter_rows(id_bytes, lists, part.start, part.stop, self._ids_at)
 
-        run.map(append_part, run.split(len(self._code_ends), codes.size + 50 * len(lists)))
+        run.map(append_part, run.split(len(self._sizes), codes.size + 50 * len(lists)))
 
 
 @contextmanager
-def growing_lists(
-    core: Any, added: Array, file: ListsFile | None, run: Run
-) -> Iterator[ListWriter]:
+def growing_lists(core: Any, added: Array, run: Run) -> Iterator[ListWriter]:
     """Make room for `added[j]` more rows in list j. If the block fails, the lists are as before."""
-    old_sizes, grown, lists = list_sizes(core), np.flatnonzero(added).tolist(), core.invlists
+    grown, lists = np.flatnonzero(added).tolist(), core.invlists
+    old_sizes = list_sizes(core, grown)
 
-    def resize(sizes: Array, numbers: list[int]) -> None:
-        for number, size in zip(numbers, sizes[numbers].tolist(), strict=True):
+    def resize(numbers: list[int], sizes: Array) -> None:
+        for number, size in zip(numbers, sizes.tolist(), strict=True):
             lists.resize(number, size)
 
-    if file is not None:
-        with file.rewriting(core, old_sizes + added) as new_lists:
-            _copy_lists(lists, new_lists, [slice(None)] * core.nlist * bool(core.ntotal))
-            yield ListWriter(new_lists, old_sizes, grown)
-    else:
-        try:
-            # Threads would only fight over the GIL for short lists.
-            sizes, size = old_sizes + added, int(added.sum()) * core.code_size
-            parts = run.split(len(grown), size * (size > _SHORT_LIST_BYTES * len(grown)))
-            run.map(lambda part: resize(sizes, grown[part]), parts)
-            yield ListWriter(lists, old_sizes, grown)
-        except BaseException:
-            resize(old_sizes, grown)
-            raise
+    try:
+        # Threads would only fight over the GIL for short lists.
+        sizes, size = old_sizes + added[grown], int(added.sum()) * core.code_size
+        parts = run.split(len(grown), size * (size > _SHORT_LIST_BYTES * len(grown)))
+        run.map(lambda part: resize(grown[part], sizes[part]), parts)
+        yield ListWriter(core, lists, grown, old_sizes)
+    except BaseException:
+        resize(grown, old_sizes)
+        raise
     core.ntotal += int(added.sum())
 
 
-def remove_from_disk(core: Any, ids: Array, file: ListsFile) -> None:
-    gone = np.sort(ids)
-    kept = [
-        gone[np.searchsorted(gone, held).clip(max=len(gone) - 1)] != held for held in list_ids(core)
-    ]
-    sizes = np.array([np.count_nonzero(chosen) for chosen in kept])
-    with file.rewriting(core, sizes) as new_lists:
-        _copy_lists(core.invlists, new_lists, kept)
-    core.ntotal = int(sizes.sum())
+@contextmanager
+def rewriting_lists(
+    core: Any, added: Array, gone: Chosen | None, file: ListsFile
+) -> Iterator[ListWriter]:
+    """The same for lists on disk, which are written anew, and without the ids that are `gone`."""
+    view, old = load_faiss().rev_swig_ptr, core.invlists
+    kept = [np.ones(len(ids), bool) if gone is None else ~gone.among(ids) for ids in list_ids(core)]
+    sizes, grown = np.array(list(map(np.count_nonzero, kept))), np.flatnonzero(added).tolist()
+    with file.rewriting(core, sizes + added) as new:
+        for number in np.flatnonzero(sizes).tolist():
+            count, size = len(kept[number]), int(sizes[number])
+            for get, width in (("get_ids", 1), ("get_codes", core.code_size)):
+                values = view(getattr(old, get)(number), count * width).reshape(count, width)
+                values = values if size == count else values[kept[number]]
+                view(getattr(new, get)(number), size * width)[:] = values.ravel()
+        yield ListWriter(core, new, grown, sizes[grown])
+    core.ntotal = int(sizes.sum() + added.sum())
+
+
+def remove_from_lists(core: Any, gone: Chosen) -> None:
+    with serial_faiss():
+        core.remove_ids(gone.selector())
+
+
+def renumber(core: Any, first: int, numbers: Array) -> None:
+    """Give the entries with the ids from `first` up these numbers instead."""
+    lists = list_ids(core)
+    ends = np.cumsum(list(map(len, lists)))
+    found = np.flatnonzero(np.concatenate(lists) >= first)
+    for number in np.unique(np.searchsorted(ends, found, "right")).tolist():
+        moved = (ids := lists[number]) >= first
+        ids[moved] = numbers[ids[moved] - first]
 
 
 @contextmanager
-def growing_codes(index: Any, count: int) -> Iterator[Array]:
-    """Room for more rows in an index without lists, as an array to fill."""
-    old = index.ntotal * index.code_size
-    index.codes.resize(old + count * index.code_size)
+def without_direct_map(layers: Layers) -> Iterator[None]:
+    """A direct map that the user made is made again after the block, for any ids."""
+    core = layers.core
+    if not layers.has_lists or core.direct_map.no():
+        yield
+        return
+    core.set_direct_map_type(core.direct_map.NoMap)
     try:
-        yield vector_view(index.codes)[old:].reshape(count, index.code_size)
-    except BaseException:
-        index.codes.resize(old)
-        raise
-    index.ntotal += count
+        yield
+    finally:
+        core.set_direct_map_type(core.direct_map.Hashtable)
+        if layers.string_ids:
+            layers.mark_lists()
 
 
-def remove_numbers(index: Any, numbers: Array) -> None:
-    """Remove the entries with these ids, or at these places."""
-    index.remove_ids(load_faiss().IDSelectorBatch(np.ascontiguousarray(numbers, np.int64)))
+class FlatStore:
+    """The codes of an index without lists, by their places."""
+
+    def __init__(self, index: Any) -> None:
+        self._index = index
+        self._in_blocks = isinstance(index, load_faiss().IndexFastScan)
+
+    def resize(self, count: int) -> None:
+        index, old = self._index, self._index.codes.size()
+        held = -(-count // _BLOCK_ROWS) * _BLOCK_ROWS if self._in_blocks else count
+        index.codes.resize(held * index.code_size)
+        index.ntotal = count
+        if self._in_blocks:
+            index.ntotal2 = held
+            if index.codes.size() > old:
+                vector_view(index.codes)[old:] = 0
+        if hasattr(index, "clear_l2norms"):
+            index.clear_l2norms()
+
+    @contextmanager
+    def growing(self, count: int) -> Iterator[int]:
+        """Room for more rows, from the place that it yields. A failure takes it back."""
+        old = self._index.ntotal
+        try:
+            self.resize(old + count)
+            yield old
+        except BaseException:
+            self.resize(old)
+            raise
+
+    def put(self, places: Array | slice, codes: Array) -> None:
+        held = vector_view(self._index.codes)
+        if self._in_blocks:
+            from vqkit.kernels.blocks import put_in_blocks
+
+            put_in_blocks(held, np.r_[places], read_only(codes))
+        else:
+            held.reshape(-1, self._index.code_size)[places] = codes
+
+    def move(self, sources: Array, targets: Array) -> None:
+        size = self._index.code_size
+        for part in row_blocks(len(sources), size):
+            held = vector_view(self._index.codes)
+            if self._in_blocks:
+                from vqkit.kernels.blocks import take_from_blocks
+
+                codes = np.empty((part.stop - part.start, size), np.uint8)
+                take_from_blocks(held, sources[part], codes)
+            else:
+                codes = held.reshape(-1, size)[sources[part]]
+            self.put(targets[part], codes)
+
+
+def remove_places(layers: Layers, places: Array) -> None:
+    """Remove rows from an index that numbers them in order. The last rows fill their places."""
+    ids, gone = vector_view(layers.id_map), Chosen(places)
+    left = len(ids) - len(places)
+    holes, last = places[places < left], np.arange(left, len(ids))
+    movers = last[~gone.among(last)]
+    if layers.has_lists:
+        remove_from_lists(layers.core, gone)
+        if len(movers):
+            last[movers - left] = holes
+            renumber(layers.core, left, last)
+    for index in (layers.exact, None if layers.has_lists else layers.core):
+        if index is not None:
+            store = FlatStore(index)
+            store.move(movers, holes)
+            store.resize(left)
+    ids[holes] = ids[movers]
+    layers.id_map.resize(left)

@@ -128,10 +128,15 @@ class Run:
         with self.progress(title, len(items)) as advance:
             others = min(self.threads, len(items)) - 1
             futures = [self._shared.submit(partial(drain, advance)) for _ in range(others)]
-            drain(advance)
+            try:
+                drain(advance)
+            except BaseException:  # no task may still run while the caller undoes the work
+                self._shared.stop()
+                raise
             for future in futures:
                 if not future.cancel():
                     future.result()
+        self.checkpoint()
         if failures:
             raise failures[min(failures)]  # the same one with any number of threads
         return results
