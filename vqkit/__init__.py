@@ -6,4 +6,6 @@ package costs almost nothing.
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+# `from vqkit import *` must not hide the real faiss or scikit-learn.
+__all__ = [name for name in _names if name not in ("faiss", "sklearn", "testing")]

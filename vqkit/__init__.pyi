@@ -1,3 +1,4 @@
+from . import faiss as faiss, sklearn as sklearn, testing as testing
 from .codebook.book import Codebook as Codebook, load_codebook as load_codebook
 from .contracts import (
     ChoosesK as ChoosesK,

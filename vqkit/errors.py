@@ -8,13 +8,29 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 SYNONYMS = {"euclidean": "l2", "angular": "cosine", "ip": "inner-product", "dot": "inner-product"}
 """What other tools call our distances."""
+_SAME_OPTION = (
+    ("k", "n_clusters", "num_clusters", "ncentroids", "n_centroids", "nlist", "n_lists", "factory"),
+    ("k", "top", "top_k", "topk", "n_neighbors"),
+    ("distance", "metric", "metric_type", "spherical", "space"),
+    ("seed", "random_state", "random_seed"),
+    ("threads", "n_jobs", "n_threads", "num_threads", "workers"),
+    ("weights", "sample_weight"),
+    ("init", "init_centroids"),
+    ("sample", "max_points_per_centroid", "max_samples", "subsample"),
+    ("progress", "verbose"),
+    ("niter", "max_iter", "n_iter", "iterations", "passes", "refiner"),
+    ("nredo", "n_init"),
+    ("max_cluster_size", "size_max", "max_list_size"),
+    ("data", "x", "vectors", "queries"),
+)
+"""Options that mean the same, here or in other tools. The first that a function has is meant."""
 NUMPY_FAULTS = (
     *(ValueError, TypeError, EOFError, SyntaxError, tokenize.TokenError, struct.error),
     *(zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError),
@@ -46,10 +62,18 @@ class RecallWarning(UserWarning):
     """An index doesn't reach the recall that was asked for."""
 
 
+def our_option(name: str, known: Collection[str]) -> str | None:
+    """The known option that another tool calls by this name, if there is one."""
+    same = (other for group in _SAME_OPTION if name.lower() in group for other in group)
+    return next((other for other in same if other in known), None)
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a name that doesn't exist, with the near names and all the others."""
     names = sorted(known)
+    ours = our_option(name, names) if kind.startswith("option") else None
     near = difflib.get_close_matches(SYNONYMS.get(name.lower(), name.lower()), names)
+    near = [ours] if ours else near
     hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
     choices = f"Choose from: {', '.join(names)}." if names else "There are none."
     return InputError(f"unknown {kind}: {name!r}.{hint} {choices}")

@@ -1,12 +1,16 @@
 """vqkit as a scikit-learn estimator. It needs the `sklearn` extra."""
 
-from typing import Any, Self
+import dataclasses
+import numbers
+from typing import Any, Literal, Self
 
 import numpy as np
 
 import vqkit
-from vqkit.errors import optional_module
+from vqkit.errors import optional_module, unknown, whole_number
+from vqkit.registry.plugins import installed
 from vqkit.runtime.arrays import Array
+from vqkit.runtime.keywords import public
 from vqkit.training.options import DEFAULT_REFINER, DEFAULT_SEEDER
 
 _base, _metrics, _validation = (
@@ -14,32 +18,53 @@ _base, _metrics, _validation = (
     for name in ("base", "metrics", "utils.validation")
 )
 _MERGED_UP_TO = 1000  # rows
+_STARTS_A_RUN = 10  # the suite `robustness` holds one run to the error of n_init=10
+_MOST_MEASURED_PASSES = 20  # the default refiner seldom makes more, and a number would force them
 _BASES = ("ClassNamePrefixFeaturesOutMixin", "TransformerMixin", "ClusterMixin", "BaseEstimator")
 
 
 class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
-    """k-means by `vqkit.cluster`, with the attributes and methods of scikit-learn's.
+    """k-means by `vqkit.cluster`, with the arguments, attributes and methods of scikit-learn's.
 
     `labels_` are exactly the nearest centers, as `predict` gives them. `codebook_` is the Codebook.
     """
 
+    @public
     def __init__(
         self,
         n_clusters: int = 8,
         *,
-        seeder: Any = DEFAULT_SEEDER,
-        refiner: Any = DEFAULT_REFINER,
-        distance: Any = "l2",
-        init: Any = None,
-        sample: int | str | None = None,
-        random_state: Any = None,
+        init: Any = "k-means++",
+        n_init: int | Literal["auto"] = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        copy_x: bool = True,
+        algorithm: Literal["lloyd", "elkan"] = "lloyd",
+        seeder: str | vqkit.Seeder = DEFAULT_SEEDER,
+        refiner: str | vqkit.Refiner = DEFAULT_REFINER,
+        distance: str | vqkit.Distance = "l2",
+        sample: int | Literal["all"] | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_clusters = n_clusters
-        self.seeder = seeder
-        self.refiner = refiner
-        self.distance = distance
-        self.init, self.sample, self.random_state, self.n_jobs = init, sample, random_state, n_jobs
+        """`tol`, `copy_x` and `algorithm` have no effect on the result.
+
+        Args:
+            n_clusters: The number of clusters, k.
+            init: "k-means++" for the start that `seeder` makes, "random" for random rows, centers
+                or a codebook to continue from, or a function as scikit-learn calls it.
+            n_init: The number of starts, of which the best is kept. One run of the default
+                refiner stands for ten, since it moves centers out of poor optima by itself.
+            max_iter: The most passes of a run.
+            verbose: Whether to show progress.
+            random_state: Seeds every random choice.
+            n_jobs: The number of threads. By default all cores are used.
+        """
+        self.n_clusters, self.init, self.n_init, self.max_iter = n_clusters, init, n_init, max_iter
+        self.tol, self.verbose, self.random_state = tol, verbose, random_state
+        self.copy_x, self.algorithm, self.seeder, self.refiner = copy_x, algorithm, seeder, refiner
+        self.distance, self.sample, self.n_jobs = distance, sample, n_jobs
 
     def _rows(self, X: Any, reset: bool = False) -> Array:
         if not reset:
@@ -55,32 +80,100 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
     def _threads(self) -> int | None:
         return self.n_jobs if self.n_jobs and self.n_jobs > 0 else None
 
+    def _checked_runs(self) -> int:
+        """How many runs `n_init` asks for, once the arguments that only we read are checked."""
+        if self.algorithm not in ("lloyd", "elkan"):
+            raise unknown("algorithm", str(self.algorithm), ("lloyd", "elkan"))
+        if not isinstance(self.tol, numbers.Real) or self.tol < 0:
+            raise vqkit.InputError(f"tol must be a number of at least 0, not {self.tol!r}")
+        whole_number("max_iter", self.max_iter)
+        is_drawn = callable(self.init) or self._init_name == "random"
+        asked = (
+            (10 if is_drawn else 1)
+            if self.n_init == "auto"
+            else whole_number("n_init", self.n_init)
+        )
+        if not is_drawn and self._init_name != "k-means++":
+            return 1  # every run would have the same start
+        return -(-asked // _STARTS_A_RUN) if self.refiner == DEFAULT_REFINER else asked
+
+    @property
+    def _init_name(self) -> str | None:
+        name = "k-means++" if self.init is None else self.init
+        return name if isinstance(name, str) and name in ("k-means++", "random") else None
+
+    def _cluster(self, rows: Array, weights: Array | None, init: Any, rng: Any) -> vqkit.Clustering:
+        is_random = self._init_name == "random" and self.seeder == DEFAULT_SEEDER
+        seeder = "random" if is_random else self.seeder
+        return vqkit.cluster(
+            rows,
+            self.n_clusters,
+            _FunctionSeeder(self.init) if callable(self.init) else seeder,
+            _within(self.max_iter, self.refiner),
+            self.distance,
+            weights=weights,
+            init=init,
+            sample=self.sample,
+            seed=int(rng.randint(2**31)),
+            threads=self._threads,
+            progress=bool(self.verbose),
+        )
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        rows = self._rows(X, reset=True)
-        weights = (
-            None if sample_weight is None else _validation._check_sample_weight(sample_weight, rows)
+        """Cluster the rows of X."""
+        runs, rows = self._checked_runs(), self._rows(X, reset=True)
+        weights, rng = (
+            _weights(sample_weight, rows),
+            _validation.check_random_state(self.random_state),
         )
         if weights is not None and not weights.any():
             raise ValueError("Sample weights must contain at least one non-zero number.")
-        seed = int(_validation.check_random_state(self.random_state).randint(2**31))
-        options = {"init": self.init, "sample": self.sample, "seed": seed, "threads": self._threads}
         distinct, counts = _merged(rows, weights) if len(rows) <= _MERGED_UP_TO else (rows, weights)
         if not isinstance(self.n_clusters, int | np.integer) or len(distinct) < self.n_clusters:
             distinct, counts = rows, weights
-        result = vqkit.cluster(
-            distinct,
-            self.n_clusters,
-            self.seeder,
-            self.refiner,
-            self.distance,
-            weights=counts,
-            **options,
+
+        init = None if self._init_name or callable(self.init) else self.init
+        attempts = (self._cluster(distinct, counts, init, rng) for _ in range(runs))
+        result = min(attempts, key=lambda attempt: attempt.distortion)
+        self._keep(result, rows, weights)
+        self._masses, self.n_steps_ = self._pull(rows, self.labels_, weights), 1
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Continue with one more batch of rows. The first must have at least `n_clusters`.
+
+        Each center keeps its number, and stands for the earlier rows with their total weight.
+        `labels_` and `inertia_` are those of this batch.
+        """
+        if not hasattr(self, "codebook_"):
+            return self.fit(X, sample_weight=sample_weight)
+        rows = self._rows(X)
+        weights, rng = (
+            _weights(sample_weight, rows),
+            _validation.check_random_state(self.random_state),
         )
+        masses = np.maximum(self._masses, 1e-6 * self._masses.mean())  # an idle center must count
+        points = np.concatenate([self.cluster_centers_, rows])
+        shares = np.concatenate([masses, np.ones(len(rows)) if weights is None else weights])
+        result = self._cluster(points, shares, self.codebook_, rng)
+        self._keep(result, rows, weights)
+        self._masses, self.n_steps_ = self._pull(points, result.labels, shares), self.n_steps_ + 1
+        return self
+
+    def _keep(self, result: vqkit.Clustering, rows: Array, weights: Array | None) -> None:
         self.codebook_, self.cluster_centers_ = result.codebook, result.centers.astype(rows.dtype)
-        self.n_iter_, self._n_features_out = max(1, len(result.history)), len(result.centers)
+        self.n_iter_ = min(max(1, len(result.history)), self.max_iter)
+        self._n_features_out = len(result.centers)
         self.labels_ = self.codebook_.assign(rows, threads=self._threads)
         self.inertia_ = self._error(rows, self.labels_, weights)
-        return self
+
+    def _pull(self, rows: Array, labels: Array, weights: Array | None) -> Array:
+        """The weight with which each center, as a row, would pull as hard as its rows do."""
+        space = self.codebook_.space
+        if space.unit_centers:
+            along = np.vecdot(space.apply(rows.astype(np.float32)), self.cluster_centers_[labels])
+            weights = np.maximum(along, 0) * (1 if weights is None else weights)
+        return np.bincount(labels, weights, len(self.cluster_centers_)).astype(np.float64)
 
     def _error(self, rows: Array, labels: Array, weights: Array | None) -> float:
         space, centers, total = self.codebook_.space, self.codebook_.require_centers(), 0.0
@@ -91,6 +184,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         return total
 
     def predict(self, X: Any) -> Array:
+        """Each row's nearest center."""
         rows = self._rows(X)
         return self.codebook_.assign(rows, threads=self._threads)
 
@@ -107,15 +201,38 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The squared error, negated."""
         rows = self._rows(X)
-        weights = (
-            None if sample_weight is None else _validation._check_sample_weight(sample_weight, rows)
-        )
+        weights = _weights(sample_weight, rows)
         return -self._error(rows, self.codebook_.assign(rows, threads=self._threads), weights)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+@dataclasses.dataclass(frozen=True)
+class _FunctionSeeder:
+    """The seeder behind an `init` that is a function."""
+
+    function: Any
+
+    def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> vqkit.Partition:
+        state = _validation.check_random_state(int(run.rng.integers(2**31)))
+        return vqkit.Partition(self.function(rows.array(), k, random_state=state))
+
+
+def _weights(given: Any, rows: Array) -> Array | None:
+    return None if given is None else np.asarray(_validation._check_sample_weight(given, rows))
+
+
+def _within(passes: int, refiner: Any) -> Any:
+    """The refiner, held to so many passes if it has that option and was given by name alone."""
+    if not isinstance(refiner, str) or ":" in refiner:
+        return refiner
+    plugin = installed().resolve("refiner", refiner)
+    own = getattr(plugin, "passes", 0)
+    is_held = passes < (_MOST_MEASURED_PASSES if own is None else own)
+    return dataclasses.replace(plugin, passes=passes) if is_held else plugin
 
 
 def _merged(rows: Array, weights: Array | None) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from vqkit.errors import InputError
+from vqkit.errors import InputError, our_option
 
 
 @contextmanager
@@ -39,4 +39,21 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with plain_faults():
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            except click.NoSuchOption as error:
+                raise _with_ours(error) from None
+
+
+def _with_ours(error: click.NoSuchOption) -> click.UsageError:
+    """Answer another tool's name for a flag, such as --n-clusters, with the command's own."""
+
+    def word(flag: str) -> str:
+        return flag.lstrip("-").replace("-", "_")
+
+    options = error.ctx.command.params if error.ctx else []
+    flags = {word(flag): flag for option in options for flag in option.opts if flag[0] == "-"}
+    if ours := our_option(word(error.option_name), flags):
+        message = f"No such option: {error.option_name}. Did you mean {flags[ours]}?"
+        return click.UsageError(message, error.ctx)
+    return error
