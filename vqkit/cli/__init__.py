@@ -5,7 +5,7 @@ import gc
 
 import click
 
-from vqkit.cli import codebooks, indexes, plugins, training
+from vqkit.cli import codebooks, indexes, plugins, serving, training
 from vqkit.cli.running import Commands
 from vqkit.version import __version__
 
@@ -29,7 +29,7 @@ def main() -> None:
 
 for command in (
     *(training.train, training.cluster, codebooks.assign, codebooks.encode, codebooks.levels),
-    *(indexes.build, indexes.update, indexes.search),
+    *(indexes.build, serving.update, serving.search, serving.get, serving.list_ids),
     *(codebooks.inspect, codebooks.export, plugins.plugins),
 ):
     main.add_command(command)

@@ -1,6 +1,7 @@
 """The commands that take a codebook: `assign`, `encode`, `levels`, `inspect` and `export`."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ from vqkit.cli.flags import (
     ray_option,
     stacked,
 )
+from vqkit.cli.indexes import index_facts
 from vqkit.cli.opening import open_data
 from vqkit.cli.reporting import report, stopwatch
 
@@ -87,19 +89,30 @@ def levels(
 
 
 def _size_facts(sizes: Any) -> dict[str, Any]:
-    if sizes is None:
+    from vqkit.index.growth import imbalance
+
+    if sizes is None or not sizes.any():
         return {}
     return {
         "smallest_list": int(sizes.min()),
         "largest_list": int(sizes.max()),
         "empty_lists": int((sizes == 0).sum()),
-        "imbalance": float(len(sizes) * ((sizes / sizes.sum()) ** 2).sum()),
+        "imbalance": imbalance(sizes),
         "sizes": sizes.tolist(),
     }
 
 
+def _checked_index_facts(index: "vqkit.Index", path: str) -> dict[str, Any]:
+    index.check()
+    facts = index_facts(index, path) | {"dim": index.dim, "outgrown": index.outgrown}
+    if (tuning := index.tuning) is not None:
+        facts |= {"k_factor": tuning.k_factor, "recall": tuning.recall}
+        facts |= {"recall_at": tuning.recall_at, "queries": tuning.queries}
+    return facts
+
+
 @click.command()
-@click.argument("codebook")
+@click.argument("codebook", metavar="CODEBOOK|INDEX")
 @click.option(
     "--data", multiple=True, metavar="DATA", help="Rows to compare with the training rows."
 )
@@ -114,16 +127,28 @@ def inspect(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Show what a codebook is, and whether it still fits some data."""
+    """Show what a codebook or an index is, and whether it still fits some data.
+
+    It checks every byte of an index, and says if its rows have outgrown it.
+    """
     from vqkit.cli import plots
+    from vqkit.codebook.book import as_codebook
+    from vqkit.runtime.index_file import is_index_file
 
     if check and not data:
         raise vqkit.InputError("--check needs --data")
     plots.check_plot(plot)
     _refuse_replacing(plot, codebook)
-    book, found = vqkit.load_codebook(codebook), None
+    index, found, facts = None, None, {}
+    if is_index_file(Path(codebook).expanduser()):
+        index = vqkit.load_index(codebook, options["memory"], mmap=True)
+        facts = _checked_index_facts(index, codebook)
+        if index.codebook is None and not data and plot is None:
+            report(facts | _size_facts(index.list_sizes), as_json)
+            return
+    book = as_codebook(codebook if index is None else index)
     old = book.statistics
-    facts: dict[str, Any] = {
+    facts |= {
         "factory": book.factory,
         "k": book.parsed_factory.lists or None,
         "distance": book.distance,
@@ -142,13 +167,15 @@ def inspect(
     }
     if data:
         found = vqkit.inspect(book, open_data(data, options, [plot]), **options)
+        facts |= {"index_rows": facts.pop("rows", None)}
         facts |= {
             "rows": found.rows,
             "distortion": found.distortion,
             "code_error": found.code_error,
         }
         facts |= {"error_ratio": found.error_ratio, "list_shift": found.list_shift}
-    facts |= _size_facts(old.sizes if found is None else found.sizes)
+    own_sizes = old.sizes if index is None else index.list_sizes
+    facts |= _size_facts(own_sizes if found is None else found.sizes)
     if found is not None:
         facts |= {"drifted": found.drifted, "verdict": found.verdict}
     if plot is not None:
@@ -158,7 +185,7 @@ def inspect(
 
 
 @click.command()
-@click.argument("codebook")
+@click.argument("codebook", metavar="CODEBOOK|INDEX")
 @output_option("NAME.faiss, NAME.npy, NAME.fvecs, NAME.fbin, or an existing NAME.lance.")
 @click.option("--key", help="The Lance dataset's vector column, where it has several.")
 @json_option

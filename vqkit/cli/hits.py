@@ -1,4 +1,4 @@
-"""Writing search results."""
+"""Writing search results, and judging them."""
 
 import csv
 from collections.abc import Iterable
@@ -8,6 +8,8 @@ from typing import IO, Any
 import numpy as np
 
 from vqkit.errors import InputError, optional_module
+from vqkit.index.index import Index, names_of_rows
+from vqkit.index.recall import Truth, read_truth
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.output import PathLike, check_output, replacing
 from vqkit.vectors.formats.texmex import write_texmex
@@ -15,19 +17,44 @@ from vqkit.vectors.formats.texmex import write_texmex
 _SUFFIXES = (".npy", ".ivecs", ".npz", ".csv", ".tsv", ".parquet")
 
 
-def check_hits_path(path: PathLike, inputs: Iterable[PathLike]) -> None:
+def check_hits_path(path: PathLike, inputs: Iterable[PathLike], names_queries: bool) -> None:
     suffix = Path(path).suffix.lower()
     if suffix not in _SUFFIXES:
         raise InputError(f"can't write hits to {path}: its name must end in {', '.join(_SUFFIXES)}")
+    if names_queries and suffix in (".npy", ".ivecs"):
+        raise InputError(f"{path} has no place for the queries' ids. Write .npz, .csv or .parquet.")
     if suffix == ".parquet":
         optional_module("pyarrow", "tables")
     check_output(path, inputs)
 
 
-def integer_ids(ids: Array, purpose: str) -> Array:
-    if ids.dtype == object:
-        raise InputError(f"{purpose} needs integer ids, but this index has strings")
-    return ids
+class TrueNeighbors:
+    """A file of each query's true neighbors: their ids, or their numbers as rows of the data."""
+
+    def __init__(self, path: str, queries: int, at: int) -> None:
+        self._path, self._truth = path, read_truth(path, queries, at)
+
+    def recall(self, index: Index, found: Array) -> float:
+        if found.dtype != object:
+            return self._truth.recall(found)
+        true = self._truth.ids
+        listed = true >= 0
+        names = np.full(true.shape, None, object)
+        if index.has(true[listed]).all():
+            names[listed] = list(map(str, true[listed].tolist()))
+        else:
+            names[listed] = names_of_rows(index, true[listed], self._path)
+        numbers = {name: number for number, name in enumerate(set(names[listed].tolist()))}
+        true, found = (
+            np.array([[numbers.get(name, other) for name in line] for line in ids.tolist()])
+            for ids, other in ((names, -2), (found, -1))
+        )
+        return Truth(true, self._truth.at).recall(found)
+
+
+def plain_values(values: Array) -> list[Any]:
+    """For JSON or a table: numbers as they are, and anything else, such as a date, as text."""
+    return [v if isinstance(v, int | float) else str(v) for v in values.tolist()]
 
 
 def _as_text(value: Any) -> Any:
@@ -39,37 +66,45 @@ def _as_text(value: Any) -> Any:
     )
 
 
-def write_table(file: IO[str], values: Array, ids: Array, delimiter: str) -> None:
+def write_table(
+    file: IO[str], values: Array, ids: Array, queries: Array | None, delimiter: str
+) -> None:
     """A line for each hit that was found."""
     writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
     writer.writerow(["query", "rank", "id", "value"])
-    for query, (line, line_values) in enumerate(zip(ids, values, strict=True)):
+    names = range(len(ids)) if queries is None else map(_as_text, plain_values(queries))
+    for query, line, line_values in zip(names, ids, values, strict=True):
         found = enumerate(zip(line.tolist(), line_values, strict=True), 1)
         writer.writerows(
             (query, rank, _as_text(hit), value) for rank, (hit, value) in found if hit != -1
         )
 
 
-def write_hits(path: PathLike, values: Array, ids: Array) -> None:
+def write_hits(path: PathLike, values: Array, ids: Array, queries: Array | None) -> None:
     suffix, plain = Path(path).suffix.lower(), ids.astype(str) if ids.dtype == object else ids
     with replacing(path) as temporary:
         if suffix in (".csv", ".tsv"):
             with temporary.open("w", encoding="utf-8", newline="") as text:
-                write_table(text, values, ids, "," if suffix == ".csv" else "\t")
+                write_table(text, values, ids, queries, "," if suffix == ".csv" else "\t")
             return
         with temporary.open("wb") as file:
             if suffix == ".npy":
                 np.save(file, plain)
             elif suffix == ".npz":
-                np.savez(file, ids=plain, values=values)
+                named: dict[str, Any] = (
+                    {} if queries is None else {"queries": plain_values(queries)}
+                )
+                np.savez(file, ids=plain, values=values, **named)
             elif suffix == ".ivecs":
-                if integer_ids(ids, ".ivecs").max(initial=0) >= 2**31:
+                if ids.dtype == object:
+                    raise InputError(".ivecs needs integer ids, but this index has strings")
+                if ids.max(initial=0) >= 2**31:
                     raise InputError(f"the id {ids.max()} doesn't fit in .ivecs. Write .npy.")
                 write_texmex(file, ids.astype(np.int32))
             else:
                 query, place = np.nonzero(ids != -1)
                 columns = {
-                    "query": query,
+                    "query": query if queries is None else queries[query],
                     "rank": place + 1,
                     "id": ids[query, place],
                     "value": values[query, place],

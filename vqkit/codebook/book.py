@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -194,6 +194,13 @@ def load_codebook(path: PathLike) -> Codebook:
 
     source = Path(path).expanduser()
     return Codebook(**vars(codebook_in(source) if is_index_file(source) else read_codebook(path)))
+
+
+class HasCodebook(Protocol):
+    """An index or a clustering."""
+
+    @property
+    def codebook(self) -> Codebook | None: ...
 
 
 def as_codebook(given: object) -> Codebook:

@@ -215,6 +215,12 @@ class Layers:
         return int(self.list_bytes + sum(self.flat_bytes) + centers + table)
 
     @property
+    def unshared_bytes(self) -> int:
+        """What faiss copies even from a mapped file: an id map, and fast-scan codes."""
+        codes = self.list_bytes if self.has_lists else self.flat_bytes[-2]
+        return self.flat_bytes[-1] + codes * self.fast_scan
+
+    @property
     def table_bytes(self) -> int:
         """The size of the table by which faiss speeds up residual PQ codes under L2."""
         core = self.core

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vqkit.codebook.book import Codebook, as_codebook
+from vqkit.codebook.book import Codebook, HasCodebook, as_codebook
 from vqkit.errors import InputError
 from vqkit.exports.centers import CENTER_WRITERS, write_centers
 from vqkit.exports.faiss_index import write_empty_index
@@ -12,11 +12,11 @@ from vqkit.runtime.output import PathLike
 
 
 @public
-def export(book: Codebook | PathLike, path: PathLike, key: str | None = None) -> str:
+def export(book: Codebook | HasCodebook | PathLike, path: PathLike, key: str | None = None) -> str:
     """Write a codebook in the form that the path's ending asks for.
 
     Args:
-        book: A codebook, or the path of its file.
+        book: A codebook or an index, or the path of either.
         path: A .faiss or .index file gets a trained, empty faiss index. A .npy, .fvecs or .fbin
             file gets the centers. An existing .lance dataset gets an IVF_PQ index.
         key: The Lance dataset's column of vectors, where it has several.

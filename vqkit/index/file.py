@@ -57,7 +57,9 @@ def read_index(path: PathLike, memory: Memory, mapped: bool = False) -> Stored:
 
 def _read(file: IndexFile, memory: Memory, mapped: bool) -> Stored:
     record, lists_file = file.record(), None
-    if not mapped:
+    if mapped:
+        memory.require(record.get("unshared_bytes", 0), f"mapping {file.path}")
+    else:
         memory.require(file.size, f"holding {file.path}", "Open it with mmap=True (--mmap)")
     if "lists" in record:
         lists_path, lists_file = _open_lists(file.path, record)

@@ -11,9 +11,10 @@ from vqkit.codebook.codec import Codec
 from vqkit.codebook.layers import Layers
 from vqkit.errors import InputError
 from vqkit.index.disk import ListsFile
+from vqkit.index.growth import imbalance
 from vqkit.index.lists import Placement, choose_copies, fit_into, place_rows, require_room
 from vqkit.index.settings import Settings
-from vqkit.index.storage import Chosen, FlatStore, growing_lists, rewriting_lists
+from vqkit.index.storage import Chosen, FlatStore, growing_lists, list_sizes, rewriting_lists
 from vqkit.runtime.arrays import Array, even_spans, row_blocks
 from vqkit.runtime.faiss_loader import load_faiss
 from vqkit.runtime.run import Run
@@ -189,4 +190,6 @@ def add_rows(
     if layers.ids is not None:
         layers = replace(layers, ids=ids)
     settings = replace(settings, rows=count, built_rows=count, next_id=int(ids.max()) + 1)
+    if placement is not None:
+        settings = replace(settings, built_imbalance=imbalance(list_sizes(core)))
     return Filled(layers, settings, placement)

@@ -15,6 +15,7 @@ from vqkit.errors import InputError, whole_number
 from vqkit.index.fetching import keys_of, raw_rows, stored_points
 from vqkit.index.file import pickled, read_index, unpickled
 from vqkit.index.filtering import search_among
+from vqkit.index.growth import outgrown
 from vqkit.index.id_tables import distinct
 from vqkit.index.ids import checked_ids, listed_ids
 from vqkit.index.saving import sole_writer, write_index
@@ -94,15 +95,27 @@ class Index:
         return self._lock.read(self._stored.rows)
 
     def __contains__(self, id: object) -> bool:
-        if not np.isscalar(id):
-            return False
         try:
-            ids = listed_ids(id)
+            ids = listed_ids(id) if np.isscalar(id) else None
         except InputError:  # no row could have such an id
             return False
+        return ids is not None and bool(self._holds(ids)[0])
+
+    def has(self, ids: RowValues) -> Array:
+        """`id in index` for many ids at once.
+
+        Args:
+            ids: One id, several, or the `Path` of a file of them.
+
+        Returns:
+            Whether each is in the index, of shape (ids,).
+        """
+        return self._holds(listed_ids(ids))
+
+    def _holds(self, ids: Array) -> Array:
         if ids.dtype == object and self._stored.names is None:
-            return False
-        return bool(self._lock.read(self._stored.numbers, ids)[0] >= 0)
+            return np.zeros(len(ids), bool)
+        return self._lock.read(self._stored.numbers, ids) >= 0
 
     @property
     def ids(self) -> Array:
@@ -138,6 +151,15 @@ class Index:
         if not self._stored.layers.has_lists:
             return None
         return self._lock.read(lambda: list_sizes(self._stored.layers.core))
+
+    @property
+    def outgrown(self) -> str | None:
+        """Why the index should be built again, if its rows have outgrown its layout."""
+        return outgrown(self._stored.settings, len(self), self.list_sizes)
+
+    def check(self) -> None:
+        """Check the bytes that `load_index(mmap=True)` left unread. Damage is an InputError."""
+        self._lock.read(self._stored.check)
 
     @public
     def search(
@@ -346,6 +368,14 @@ class Index:
             f"<Index {self.factory or type(self.faiss).__name__},"
             f" {len(self):,} rows, {self.distance}>"
         )
+
+
+def names_of_rows(index: Index, rows: Array, source: str) -> Array:
+    """The string ids of rows, by their numbers in the data that was indexed."""
+    names = index._stored.names
+    if names is None or rows.max(initial=0) >= len(names):
+        raise InputError(f"{source} holds neither ids of the index nor numbers of its rows")
+    return index._lock.read(names.at, rows)
 
 
 def _restore(state: tuple[Any, ...]) -> Index:

@@ -58,6 +58,7 @@ def write_index(path: PathLike, stored: Stored) -> None:
         )
     temporary, new_lists = target.with_name(f".{target.name}.partial"), None
     fields: dict[str, Any] = {"settings": dataclasses.asdict(stored.settings)}
+    fields["unshared_bytes"] = stored.layers.unshared_bytes
     try:
         temporary.unlink(missing_ok=True)  # from a save that was killed
         if (lists_file := stored.lists_file) is not None:

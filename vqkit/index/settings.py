@@ -17,3 +17,5 @@ class Settings:
     max_list_size: int | None = None
     built_rows: int | None = None
     """The rows that it was built with. Format 1 didn't keep them."""
+    built_imbalance: float = 1.0
+    """How uneven its lists were then."""

@@ -134,9 +134,10 @@ class Stored:
 
     def held_bytes(self, looks_up: bool) -> int:
         """Its memory, with the tables that looking up ids would make."""
+        held = self.layers.held_bytes if self.mapped is None else self.layers.unshared_bytes
         if self.names is not None:
-            return self.layers.held_bytes + self.names.held_bytes(looks_up)
-        return self.layers.held_bytes + 32 * self.settings.rows * looks_up
+            return held + self.names.held_bytes(looks_up)
+        return held + 32 * self.settings.rows * looks_up
 
     def count_against(self, memory: Memory, looks_up: bool) -> None:
         """A limit is on the whole process, so it must leave room for the index."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqkit.codebook.book import Codebook, as_codebook
+from vqkit.codebook.book import Codebook, HasCodebook, as_codebook
 from vqkit.codebook.codec import codec_of
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.keywords import public
@@ -67,7 +67,7 @@ def _list_shift(sizes: Array, trained: Array, rng: np.random.Generator) -> float
 
 @public
 def inspect(
-    book: Codebook | PathLike,
+    book: Codebook | HasCodebook | PathLike,
     data: Data,
     *,
     seed: int = 0,
@@ -80,7 +80,7 @@ def inspect(
     """Compare rows with those that a codebook was trained on, to see whether they have drifted.
 
     Args:
-        book: A codebook, or the path of its file.
+        book: A codebook or an index, or the path of either.
 
     Returns:
         The rows' list sizes and error, with `drifted` and a `verdict` in words.

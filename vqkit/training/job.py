@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from vqkit.codebook.book import Codebook, is_codebook_file, load_codebook
+from vqkit.codebook.book import Codebook, as_codebook, is_codebook_file, load_codebook
 from vqkit.contracts import Partition, Refiner, Seeder
 from vqkit.engine.rows import Rows
 from vqkit.errors import InputError
@@ -58,7 +58,7 @@ class Job:
         self.held_out: Array | None = None
         """Rows that no sample may have."""
 
-        init: Any = getattr(options.init, "codebook", options.init)
+        init: Any = as_codebook(options.init) if hasattr(options.init, "codebook") else options.init
         if isinstance(init, str) and not Path(init).expanduser().exists():
             raise InputError(
                 f"init takes centers or a codebook, but {init} is no file. To"

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from vqkit.codebook.book import Codebook
+from vqkit.codebook.book import Codebook, HasCodebook
 from vqkit.contracts import Score
 from vqkit.errors import InputError
 from vqkit.registry.guard import checked_score
@@ -68,5 +68,5 @@ class Clustering:
         )
 
 
-Init = ArrayLike | Codebook | Clustering | PathLike
+Init = ArrayLike | Codebook | HasCodebook | PathLike
 """What training can continue from."""
