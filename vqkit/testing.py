@@ -8,11 +8,13 @@ def test_my_seeder():
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import vqkit
+from vqkit.registry.plugins import installed
 from vqkit.runtime.arrays import Array
 
 
@@ -83,7 +85,7 @@ def check_seeder(seeder: Any) -> None:
 
 
 def check_refiner(refiner: Any) -> None:
-    """Check a refiner, with seeders that give centers, labels and both."""
+    """Check a refiner, with seeders that give centers, labels and both, and with weights."""
     rows, _ = _blobs()
     for seeder in ("random", "random-label", "hierarchical"):
         _check_clustering(seeder=seeder, refiner=refiner)
@@ -95,6 +97,40 @@ def check_refiner(refiner: Any) -> None:
         _require(
             after <= before * (1 + 1e-6), f"the distortion rose from {before:.4g} to {after:.4g}"
         )
+    with _case("rows of uneven weight"):
+        _check_weights_count(refiner)
+
+
+@dataclass(frozen=True)
+class _EvenSlices:
+    """A start that takes no account of weights: equal slices along the first column."""
+
+    def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> vqkit.Partition:
+        points = rows.array()
+        labels = np.argsort(np.argsort(points[:, 0])) * k // len(rows)
+        return vqkit.Partition(np.array([points[labels == j].mean(axis=0) for j in range(k)]))
+
+
+def _check_weights_count(refiner: Any) -> None:
+    """Weights that rise steeply along a line must draw the centers to its heavy end."""
+    line = np.linspace(0, 1, 400, dtype=np.float32) ** np.float32(1.2)
+    vectors, weights = vqkit.open_vectors(np.c_[line, line]), np.exp(10 * line)
+    plugin = installed().resolve("refiner", refiner)
+    with vqkit.Run() as run:
+        weighted, plain = vqkit.Rows(vectors, run, weights), vqkit.Rows(vectors, run)
+        start = _EvenSlices().seed(plain, 4, run)
+        told, untold = (
+            vqkit.refine(plugin, rows, 4, _EvenSlices(), run.child(0)) for rows in (weighted, plain)
+        )
+        at_start, with_weights, without = (
+            np.average(weighted.nearest(found.centers_for(weighted, 4))[1], weights=weights)
+            for found in (start, told, untold)
+        )
+    _require(
+        with_weights < 0.9 * without or with_weights == at_start,  # one may leave the start alone
+        f"the weighted distortion is {with_weights:.4g}, and {without:.4g} if the refiner is given"
+        " no weights. Use rows.weights, or rows.means and rows.sums, which do",
+    )
 
 
 def check_distance(distance: Any) -> None:

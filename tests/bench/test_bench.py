@@ -1,5 +1,6 @@
 """The benchmark's measures, downloads and suites."""
 
+import hashlib
 import http.server
 import io
 import json
@@ -17,7 +18,8 @@ import vqkit
 from helpers import blobs, recall, table
 from vqkit.bench import labelled
 from vqkit.bench.__main__ import main
-from vqkit.bench.datasets import load_dataset
+from vqkit.bench.datasets import DOWNLOADS, load_dataset
+from vqkit.bench.download import cache_folder, download
 from vqkit.bench.measure import rows_read
 from vqkit.bench.settings import Settings
 from vqkit.index.recall import Truth
@@ -47,11 +49,13 @@ def mirror(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_sift1m_is_downloaded_once_and_resumed(mirror):
+def test_sift1m_is_downloaded_once_and_resumed(mirror, monkeypatch):
     (files, requests), image, rows = mirror, io.BytesIO(), blobs(500)
     with h5py.File(image, "w") as file:
         file.update(train=rows, test=rows[:9], neighbors=faiss.knn(rows[:9], rows, 10)[1])
     files.update({"sift-128-euclidean.hdf5": image.getvalue(), "drop": True})
+    known = len(image.getvalue()), hashlib.sha256(image.getvalue()).hexdigest()
+    monkeypatch.setitem(DOWNLOADS, "sift1m", (*DOWNLOADS["sift1m"][:2], *known))
     with pytest.raises(vqkit.InputError, match="Run again"):
         load_dataset("sift1m")
     for _ in range(2):
@@ -60,15 +64,44 @@ def test_sift1m_is_downloaded_once_and_resumed(mirror):
     assert requests == [0, len(image.getvalue()) // 2 - 1]
 
 
-def test_the_papers_sets_are_downloaded(mirror):
+@pytest.mark.parametrize(("size", "fault"), [(9, "8 bytes, not 9"), (8, "SHA-256")])
+def test_a_download_that_isnt_the_published_file_is_deleted(mirror, size, fault):
+    mirror[0]["rows.bin"] = b"a page.."
+    with pytest.raises(vqkit.InputError, match=fault):
+        download("https://example.org/rows.bin", "rows.bin", size, hashlib.sha256(b"x").hexdigest())
+    assert list(cache_folder().iterdir()) == []
+
+
+def test_the_known_totals_are_those_of_the_papers_sets(small):
+    for name, (*shape, total) in labelled.TOTALS.items():
+        if path := next(small.rglob(f"{name}.npz"), None):
+            with np.load(path) as file:
+                assert [*file["shape"], file["data"].sum()] == [*shape, total]
+        else:
+            rows = table(small, name)[0]
+            assert [*rows.shape, round(np.abs(rows).sum())] == [*shape, total]
+
+
+def test_the_papers_sets_are_downloaded_checked_and_repaired(mirror, monkeypatch):
     mirror[0].update(
         {
             "pendigits.tra": b" 47,100, 8\n",
             "pendigits.tes": b"  0, 89, 2\n  1, 1, 2\n",
             "sparse_tr23.txt": b"3 4\n2 0 6 1 1 \n1 0 2 \n1 3 1 \n",
             "tr23_correct.txt": b"1 1 0 \n0 0 1 \n",
+            "sparse_re1.txt": b"3 4\n2 0 6 1 1 \n1 0 2 \n1 3 1 \n",
+            "re1_correct.txt": b"1 0 0\n"
+            + b"0 0 0\n" * 15
+            + b"0 1 0\n"
+            + b"0 0 0\n" * 3
+            + b"0 1 0\n",
         }
     )
+    with pytest.raises(vqkit.InputError, match="isn't the published set"):
+        labelled.load_table(Settings(), "pendigits")
+    totals = {"pendigits": (3, 2, 238), "tr23": (3, 4, 10), "re1": (3, 4, 10)}
+    monkeypatch.setattr(labelled, "TOTALS", totals)
+    assert labelled.load_documents(Settings(), "re1")[1].tolist() == [0, 16, 20]
     rows, classes = labelled.load_table(Settings(), "pendigits")
     assert (rows.tolist(), classes.tolist()) == ([[47, 100], [0, 89], [1, 1]], [8, 2, 2])
     rows, classes = labelled.load_documents(Settings(), "tr23")
@@ -153,8 +186,8 @@ def test_the_papers_methods_have_the_error_of_their_other_implementations(quick,
 
 def test_the_global_suite_finds_global_k_means_best(quick, small):
     titled = quick("global", "--data", small)
-    above = column(titled("Means over k"), "% above the least error", "data", "seeder")
-    errors = column(titled.record["runs"], "squared error", "data", "seeder", "k")
+    above = column(titled("Means over k"), "% above the least error", "data", "method")
+    errors = column(titled.record["runs"], "squared error", "data", "method", "k")
     for name in ("segmentation", "mfeat_pixel", "pendigits"):
         assert 0 <= above[name, "global"] <= above[name, "fast-global"] < 5
         rows = table(small, name)[0][:200]

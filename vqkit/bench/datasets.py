@@ -17,8 +17,21 @@ from vqkit.runtime.run import Run
 from vqkit.vectors.opening import open_vectors
 from vqkit.vectors.space import unit_rows
 
-_SIFT1M = "https://ann-benchmarks.com/sift-128-euclidean.hdf5"
-_YFCC10M = "https://dl.fbaipublicfiles.com/billion-scale-ann-benchmarks/yfcc100M/base.10M.u8bin"
+# The address, the name in the cache, the size and, where it is known, the SHA-256.
+DOWNLOADS: dict[str, tuple[str, str, int, str | None]] = {
+    "sift1m": (
+        "https://ann-benchmarks.com/sift-128-euclidean.hdf5",
+        "sift-128-euclidean.hdf5",
+        525_128_288,
+        "dd6f0a6ed6b7ebb8934680f861a33ed01ff33991eaee4fd60914d854a0ca5984",
+    ),
+    "yfcc10m": (
+        "https://dl.fbaipublicfiles.com/billion-scale-ann-benchmarks/yfcc100M/base.10M.u8bin",
+        "yfcc10m/base.10M.u8bin",
+        8 + 10_000_000 * 192,
+        None,
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -52,10 +65,8 @@ def locate(name: str) -> str:
     """The path for a set's name, downloaded if need be. A path or a glob is itself."""
     if Path(name).exists():
         return name
-    if name == "sift1m":
-        return str(download(_SIFT1M, "sift-128-euclidean.hdf5"))
-    if name == "yfcc10m":
-        return str(download(_YFCC10M, "yfcc10m/base.10M.u8bin"))
+    if name in DOWNLOADS:
+        return str(download(*DOWNLOADS[name]))
     if name.replace("-", "").isalnum():
         for path in (cache_folder() / name, *cache_folder().glob(f"{name}-*.hdf5")):
             if path.exists():

@@ -1,5 +1,6 @@
 """Downloading public data once, into the cache folder."""
 
+import hashlib
 import http.client
 import os
 import urllib.error
@@ -17,10 +18,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("VQKIT_DATA", "~/.cache/vqkit-data")).expanduser()
 
 
-def download(url: str, name: str) -> Path:
+def download(url: str, name: str, size: int | None = None, sha256: str | None = None) -> Path:
     """The cached file. A download that was cut off goes on from where it stopped.
 
-    If VQKIT_MIRROR is set, the address's path is asked of that server.
+    If VQKIT_MIRROR is set, the address's path is asked of that server. The file is kept only if
+    it has the `size` and `sha256` that are given.
     """
     path = cache_folder() / name
     if path.exists():
@@ -31,12 +33,26 @@ def download(url: str, name: str) -> Path:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _fetch(url, partial)
+        _verify(url, partial, size, sha256)
         partial.replace(path)
     except (OSError, http.client.HTTPException) as error:
         raise InputError(
             f"can't download {url}: {error}. Run again to go on, or put the file at {path}."
         ) from error
     return path
+
+
+def _verify(url: str, partial: Path, size: int | None, sha256: str | None) -> None:
+    fault = None
+    if size not in (None, found := partial.stat().st_size):
+        fault = f"it has {found:,} bytes, not {size:,}"
+    elif sha256 is not None:
+        with partial.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+                fault = "its SHA-256 differs"
+    if fault:
+        partial.unlink()
+        raise InputError(f"{url} isn't the published file: {fault}. It was deleted.")
 
 
 def _fetch(url: str, partial: Path) -> None:

@@ -92,7 +92,7 @@ def ladders(dim: int, k: int, threads: int, spherical: bool) -> dict[str, list[t
             for e in (1, 1.5, 2, 2.5, 3, 4, 5, 8)
         ]
     if is_installed("superkmeans") and dim >= 64 and k > 128:
-        for quantizer in ("sq8", "f32"):
+        for quantizer in ("sq8", "lvq4", "rabitq", "f32"):
             train = partial(_super_kmeans, threads=threads, quantizer=quantizer, angular=spherical)
             found[f"superkmeans {quantizer}"] = [
                 (f"hierarchy, {p} passes", partial(train, hierarchical=True, iters_refinement=p))

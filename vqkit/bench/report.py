@@ -5,7 +5,8 @@ import importlib.util
 import json
 import platform
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,19 @@ class Report:
             raise InputError(f"can't make the folder {folder}: {error.strerror}") from error
         self._record: dict[str, Any] = {"suite": suite, "machine": _machine(threads), "tables": {}}
         self._written: list[Path] = []
+        self._case = ""
         self.say(", ".join(f"{name} {value}" for name, value in self._record["machine"].items()))
+
+    @contextmanager
+    def case(self, label: str) -> Iterator[None]:
+        """One of several runs of a suite. Its label, if any, marks its tables and plots."""
+        name, self._case = self.name, label
+        yield
+        if label:  # a suite may name the report after its one case
+            self.name, self._case = name, ""
+
+    def _labelled(self, title: str) -> str:
+        return f"[{self._case}] {title}" if self._case else title
 
     def say(self, text: str) -> None:
         click.echo(text, err=self._as_json)
@@ -64,11 +77,12 @@ class Report:
 
     def keep(self, name: str, value: Any) -> None:
         """Something for the JSON file alone."""
-        self._record[name] = value
+        self._record[self._labelled(name)] = value
 
     def table(self, title: str, rows: list[Row]) -> None:
         if not rows:
             return
+        title = self._labelled(title)
         self._record["tables"][title] = rows
         names = list(dict.fromkeys(name for row in rows for name in row))
         lines = [names, *([_cell(row.get(name)) for name in names] for row in rows)]
@@ -98,7 +112,8 @@ class Report:
         if importlib.util.find_spec("matplotlib") is None:
             self.working('no plot: it needs the plot extra (pip install ".[plot]")')
             return
-        with panels(self._path(f"-{name}" * bool(name) + ".png"), columns, lines, width) as axes:
+        ending = "".join(f"-{part}" for part in (self._case.replace(" = ", ""), name) if part)
+        with panels(self._path(f"{ending}.png"), columns, lines, width) as axes:
             draw(axes)
 
     def finish(self) -> None:

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ import vqkit
 from vqkit.bench.measure import brief
 from vqkit.bench.report import Row
 from vqkit.registry.guard import checked_partition
+from vqkit.registry.options import split_spec
 from vqkit.registry.plugins import installed
 from vqkit.runtime.arrays import Array
 
@@ -44,11 +45,18 @@ class _WatchedSeeder:
         return partition
 
 
+def with_passes(refiner: str, passes: int) -> vqkit.Refiner:
+    """A refiner with this many passes, if it has that option and its text doesn't set it."""
+    plugin = installed().resolve("refiner", refiner)
+    is_open = hasattr(plugin, "passes") and "passes" not in split_spec(refiner)[1]
+    return cast(vqkit.Refiner, replace(plugin, passes=passes) if is_open else plugin)
+
+
 def trials(
     rows: Array,
     k: int,
     seeder: str,
-    refiner: str,
+    refiner: str | vqkit.Refiner,
     seeds: Iterable[int],
     truth: Array | None = None,
     scores: Sequence[str] = (),

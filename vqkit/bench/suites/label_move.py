@@ -1,16 +1,16 @@
 """The patent's experiments: label moves beside Lloyd and k-means++."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from vqkit.bench.labelled import load_documents
+from vqkit.bench.curves import by_pass, draw_lines, draw_passes, excess_scale, percent_above
+from vqkit.bench.labelled import load_documents, own_sets, wants_papers_sets
 from vqkit.bench.measure import brief
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
-from vqkit.bench.suites.methods import large_rows
-from vqkit.bench.trials import mean, trials
+from vqkit.bench.suites.methods import large_sets
+from vqkit.bench.trials import mean, trials, with_passes
 from vqkit.cli.plots import log_scale
 from vqkit.runtime.arrays import Array
 
@@ -26,57 +26,30 @@ _DOCUMENTS = ("tr23", "tr12", "tr11", "tr45", "tr31", "re1", "wap", "k1a", "k1b"
 def _runs(
     settings: Settings, rows: Array, k: int, passes: int, seeds: range, **options: Any
 ) -> dict[str, list[Row]]:
+    methods = _METHODS | settings.asked_methods("random", "lloyd")
+    options["threads"] = settings.threads
     return {
-        name: trials(
-            rows,
-            k,
-            seeder,
-            f"{refiner}:passes={passes}",
-            seeds,
-            threads=settings.threads,
-            **options,
-        )
-        for name, (seeder, refiner) in _METHODS.items()
+        name: trials(rows, k, seeder, with_passes(refiner, passes), seeds, **options)
+        for name, (seeder, refiner) in methods.items()
     }
 
 
-def _lines(
-    curves: dict[str, tuple[Any, Any]], logarithmic: bool, labels: dict[str, str], panels: list[Any]
-) -> None:
-    for name, (across, up) in curves.items():
-        panels[0].plot(across, up, "o-", label=name, markersize=3)
-    if logarithmic:
-        log_scale(panels[0].yaxis)
-    panels[0].set(**labels)
-    panels[0].locator_params(axis="x", integer=True)
-    panels[0].legend()
-
-
-def _per_pass(settings: Settings, report: Report, name: str, rows: Array) -> None:
-    k, curves = settings.k or (16 if settings.quick else 1024), {}
-    for method, records in _runs(settings, rows, k, 20, settings.runs(10)).items():
-        padded = [
-            np.pad(record["history"], (0, 20 - record["passes"]), "edge") for record in records
-        ]
-        curves[method] = np.arange(1, 21), np.mean(padded, axis=0)
+def _per_pass(settings: Settings, report: Report, name: str, rows: Array, k: int) -> None:
+    runs = _runs(settings, rows, k, 20, settings.runs(10))
+    curves = {method: by_pass(records, 20) for method, records in runs.items()}
     title = f"{name}, {len(rows):,} rows, k = {k:,}"
     table = [
         {"method": method, **{f"pass {p}": brief(curve[p - 1], 6) for p in (1, 2, 5, 10, 20)}}
-        for method, (_, curve) in curves.items()
+        for method, curve in curves.items()
     ]
     report.table(
         f"Distortion after each pass: {title}, means of {len(settings.runs(10))} runs", table
     )
-    later = {method: (passes[1:], curve[1:]) for method, (passes, curve) in curves.items()}
-    report.plot(
-        "passes",
-        partial(_lines, later, False, {"title": title, "xlabel": "pass", "ylabel": "distortion"}),
-        width=6,
-    )
+    report.plot("passes", lambda panels: draw_passes(panels[0], curves, title), width=6)
 
 
-def _spread(settings: Settings, report: Report, name: str, rows: Array) -> None:
-    k, rows = settings.k or (16 if settings.quick else 256), rows[:100_000]
+def _spread(settings: Settings, report: Report, name: str, rows: Array, k: int) -> None:
+    rows = rows[:100_000]
     finals = {
         method: [r["distortion"] for r in records]
         for method, records in _runs(settings, rows, k, 20, settings.runs(128)).items()
@@ -89,14 +62,18 @@ def _spread(settings: Settings, report: Report, name: str, rows: Array) -> None:
     report.table(f"Distortion after 20 passes: {title}", table)
 
     def draw(panels: list[Any]) -> None:
-        panels[0].boxplot(list(finals.values()), tick_labels=list(finals), whis=(0, 100))
-        panels[0].set(title=title, ylabel="distortion after 20 passes")
+        least = min(map(min, finals.values()))
+        excess = [percent_above(values, least) for values in finals.values()]
+        panels[0].boxplot(excess, tick_labels=list(finals), whis=(0, 100))
+        panels[0].set(title=title)
+        excess_scale(panels[0], "distortion after 20 passes")
 
     report.plot("spread", draw, width=6)
 
 
 def _time_by_k(settings: Settings, report: Report, name: str, rows: Array) -> None:
-    ks, rows, table = (16, 32) if settings.quick else (1024, 2048, 4096, 8192), rows[:100_000], []
+    ks = settings.ks or ((16, 32) if settings.quick else (1024, 2048, 4096, 8192))
+    rows, table = rows[:100_000], []
     for k in ks:
         runs = _runs(settings, rows, k, 5, range(1))
         runs["bisecting"] = trials(
@@ -108,11 +85,12 @@ def _time_by_k(settings: Settings, report: Report, name: str, rows: Array) -> No
     title = f"{name}, {len(rows):,} rows, 5 passes"
     report.table(f"Seconds: {title}", table)
     curves = {method: (ks, [line[method] for line in table]) for method in runs}
-    report.plot(
-        "time",
-        partial(_lines, curves, True, {"title": title, "xlabel": "k", "ylabel": "seconds"}),
-        width=6,
-    )
+
+    def draw(panels: list[Any]) -> None:
+        draw_lines(panels[0], curves, title=title, xlabel="k", ylabel="seconds")
+        log_scale(panels[0].yaxis)
+
+    report.plot("time", draw, width=6)
 
 
 def _entropy(settings: Settings, report: Report) -> None:
@@ -137,19 +115,21 @@ def _entropy(settings: Settings, report: Report) -> None:
             for m, curve in curves.items()
         ],
     )
-    report.plot(
-        "entropy",
-        partial(_lines, curves, False, {"title": title, "xlabel": "k", "ylabel": "entropy"}),
-        width=6,
-    )
+    labels = {"title": title, "xlabel": "k", "ylabel": "entropy"}
+    report.plot("entropy", lambda panels: draw_lines(panels[0], curves, **labels), width=6)
 
 
 def run(settings: Settings, report: Report) -> None:
-    parts = {"passes": _per_pass, "spread": _spread, "time": _time_by_k}
-    if wanted := list(filter(settings.wants, parts)):
-        name, rows = large_rows(settings)
-        for part in wanted:
-            report.working(part)
-            parts[part](settings, report, name, rows)
-    if settings.wants("entropy"):
+    wanted = list(filter(settings.wants, ("passes", "spread", "time")))
+    several = len(own_sets(settings)) > 1 or len(settings.ks) > 1
+    for name, rows in large_sets(settings) if wanted else ():
+        for part, measure, usual_k in (("passes", _per_pass, 1024), ("spread", _spread, 256)):
+            for k in (settings.ks or [16 if settings.quick else usual_k]) if part in wanted else ():
+                report.working(f"{part}, {name}, k = {k:,}")
+                with report.case(f"{name}, k = {k}" * several):
+                    measure(settings, report, name, rows, k)
+        if "time" in wanted:
+            with report.case(name * several):
+                _time_by_k(settings, report, name, rows)
+    if settings.wants("entropy") and wants_papers_sets(settings):
         _entropy(settings, report)
