@@ -10,7 +10,6 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 SYNONYMS = {"euclidean": "l2", "angular": "cosine", "ip": "inner-product", "dot": "inner-product"}
@@ -99,7 +98,7 @@ def optional_module(module: str, extra: str) -> Any:
 
 
 @contextmanager
-def reading(path: Path, what: str, *faults: type[Exception]) -> Iterator[None]:
+def reading(path: object, what: str, *faults: type[Exception]) -> Iterator[None]:
     """Turn the faults that a format's library raises for a bad file into InputError."""
     caught: tuple[type[Exception], ...] = (OSError, *faults)
     try:

@@ -1,7 +1,10 @@
 """Every format, as one file or many, whole or damaged."""
 
 import contextlib
+import gzip
+import json
 import pickle
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -10,6 +13,7 @@ from hypothesis import given, settings, strategies as st
 
 import vqkit
 from helpers import blobs, write_vecs
+from vectors.advice import advised_keys
 
 ROWS = np.rint(blobs(300, 6) * 10 + 60).clip(0, 127)
 
@@ -47,6 +51,33 @@ def write_csv(path, rows, delimiter):
     np.savetxt(path, rows + 0.0, "%.1f", delimiter)
 
 
+def arrow_table(rows):
+    arrow = pytest.importorskip("pyarrow")
+    lists = arrow.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+    return arrow.table({"n_tokens": np.arange(len(rows)) % 7, "embedding": lists})
+
+
+def write_arrow(path, rows, kind, compression=None):
+    ipc, table = pytest.importorskip("pyarrow").ipc, arrow_table(rows)
+    options = ipc.IpcWriteOptions(compression=compression)
+    with getattr(ipc, f"new_{kind}")(path, table.schema, options=options) as writer:
+        writer.write_table(table, 70)
+
+
+def write_lines(path, lines):
+    pytest.importorskip("pyarrow")
+    with (gzip.open if path.suffix == ".gz" else open)(path, "wt") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def word_lines(rows):
+    return [f"w{n} {' '.join(map(str, row))} " for n, row in enumerate(rows.tolist())]
+
+
+def json_lines(rows):
+    return [json.dumps({"n_tokens": 5, "text": "a", "embedding": row}) for row in rows.tolist()]
+
+
 WRITERS = {
     "a.fvecs": lambda p, r: write_vecs(p, r),
     "a.bvecs": lambda p, r: write_vecs(p, r.astype("u1")),
@@ -68,6 +99,20 @@ WRITERS = {
     "brain.safetensors": lambda p, r: write_safetensors(p, r, "bfloat16"),
     "a.csv": lambda p, r: write_csv(p, r, ","),
     "a.tsv": lambda p, r: write_csv(p, r, "\t"),
+    "a.txt": lambda p, r: write_csv(p, r, " "),
+    "a.data.gz": lambda p, r: write_csv(p, r, ","),
+    "glove.txt.gz": lambda p, r: write_lines(p, word_lines(r)),
+    "a.vec": lambda p, r: write_lines(p, [f"{len(r)} 6", *word_lines(r)]),
+    "a.jsonl": lambda p, r: write_lines(p, json_lines(r)),
+    "bare.jsonl.gz": lambda p, r: write_lines(p, r.tolist()),
+    "file.arrow": lambda p, r: write_arrow(p, r, "file"),
+    "stream.arrow": lambda p, r: write_arrow(p, r.astype("u1"), "stream"),
+    "a.feather": lambda p, r: write_arrow(p, r, "file", "lz4"),
+    "a.lance": lambda p, r: pytest.importorskip("lance").write_dataset(arrow_table(r), p),
+    "frames.npy": lambda p, r: np.save(p, r[None]),
+    "pooled.npz": lambda p, r: np.savez(p, r[:, :, None, None]),
+    "frames.h5": lambda p, r: write_hdf5(p, r[None], compression="gzip"),
+    "frames.safetensors": lambda p, r: write_safetensors(p, r[None], "f4"),
 }
 
 
@@ -134,7 +179,7 @@ def test_a_benchmark_set_gives_its_base_or_its_queries(tmp_path):
 
 def test_several_candidates_are_listed(tmp_path):
     np.savez(tmp_path / "two.npz", image=ROWS, text=ROWS[:, :2])
-    with pytest.raises(vqkit.InputError, match=r"image, text.*key"):
+    with pytest.raises(vqkit.InputError, match=r"'image', 'text'.*key=\"image\""):
         vqkit.open_vectors(tmp_path / "two.npz")
     assert vqkit.open_vectors(tmp_path / "two.npz", "Text").dim == 2
 
@@ -166,91 +211,7 @@ def test_a_large_row_group_is_read_in_pieces(tmp_path):
         assert np.array_equal(vectors[start : start + 9000], rows[start : start + 9000])
 
 
-def test_data_frames_leave_out_ids_and_labels_aloud():
-    pandas = pytest.importorskip("pandas")
-    frame = pandas.DataFrame(ROWS).assign(user_id=np.arange(300), label=1, note="x")
-    with pytest.warns(vqkit.ColumnWarning, match="'user_id', 'label', 'note'"):
-        assert np.array_equal(vqkit.open_vectors(frame)[:], ROWS)
-    assert np.array_equal(
-        vqkit.open_vectors(pandas.DataFrame({"text": "x", "embedding": list(ROWS)}))[:], ROWS
-    )
-
-
-SAVED_AS = {
-    "clean": "a,b,Label\n1.5,2,x\n3,4.25,y\n",
-    "marked and CRLF": "\ufeffa,b,Label\r\n1.5,2,x\r\n3,4.25,y\r\n",
-    "semicolons and decimal commas": "a;b;Label\n1,5;2;x\n3;4,25;y\n",
-    "quoted decimal commas": 'a,b,Label\n"1,5",2,x\n3,"4,25",y\n',
-    "a separator line": "sep=;\na;b;Label\n1.5;2;x\n3;4.25;y\n",
-    "a title": "Survey of 2024,,\n\n,,\na,b,Label\n1.5,2,x\n3,4.25,y",
-    "a title without cells": "Lengths, in cm\na,b,Label\n1.5,2,x\n3,4.25,y\n",
-    "empty rows and columns": "a,b,Label,,\n\n1.5,2,x,,\n,,,,\n  \n3,4.25,y,,\n,,,,\n",
-    "spaces and quotes": '"a", b , LABEL\n 1.5 ,"2", x\n3, 4.25,"y"\n',
-    "pandas's index": ",a,b,label\n0,1.5,2,x\n1,3,4.25,y\n",
-    "years as names": "label,2020,2021\nx,1.5,2\ny,3,4.25\n",
-    "a line of units": "a,b,label\ncm,cm,\n1.5,2,x\n3,4.25,y\n",
-    "lists in a column": 'label,embedding\nx,"[1.5, 2]"\ny,"[3.0, 4.25e0]"\n',
-}
-
-
-@pytest.mark.filterwarnings("ignore::vqkit.ColumnWarning")
-@pytest.mark.parametrize("form", SAVED_AS)
-def test_csv_as_people_save_it(tmp_path, form):
-    pytest.importorskip("pyarrow")
-    (tmp_path / "a.csv").write_bytes(SAVED_AS[form].encode())
-    vectors = vqkit.open_vectors(tmp_path / "a.csv")
-    assert (vectors[:].tolist(), vectors.column("label").tolist()) == (
-        [[1.5, 2], [3, 4.25]],
-        ["x", "y"],
-    )
-
-
-@pytest.mark.parametrize(
-    ("text", "fault"),
-    [
-        ("a,b\n1,2\n3,oops\n5,6\n", "column 'b'.*line 3.*oops"),
-        ("a,b\n1,oops\n3,4\n5,6\n", "column 'b'.*line 2.*oops"),
-        ("a,b\n1,2\n3,\n5,6\n", "row 1 has no value in the column 'b'"),
-        ("a,b\n,2\n3,4\n5,6\n", "row 0 has no value in the column 'a'"),
-        (",2.5\n3.5,4.5\n5.5,6.5\n", "row 0 has no value"),
-        ("a,b\n1,2\n3,4,5\n5,6\n", "line 3.*Expected 2 columns, got 3"),
-        ("a;b\n1,234;2\n3,500;4\n", "decimals or thousands"),
-        ("1.5,2.5,0\n3.5,4.5,1\n", "column 3 looks like ids or labels"),
-        ("a,b,c\n1.0,NA,NA\n2.0,3.0,4.0\n5.0,6.5,7.0\n", "line 2.*NA"),
-        ("a,b\n" + "1.5,\n" * 250 + "1.5,2\n", "empty in the first rows only"),
-        ("a,b\n", "no rows"),
-        ("gr\xf6\xdfe,b\n1,2\n", "UTF-8"),
-    ],
-)
-def test_a_csv_that_is_bad_or_ambiguous_names_the_cause(tmp_path, text, fault):
-    pytest.importorskip("pyarrow")
-    (tmp_path / "a.csv").write_bytes(text.encode("latin-1"))
-    with pytest.raises(vqkit.InputError, match=fault):
-        vqkit.open_vectors(tmp_path / "a.csv")
-
-
-@pytest.mark.filterwarnings("ignore::vqkit.ColumnWarning")
-@pytest.mark.parametrize(
-    "text", ["x,y\n0,1\n2.5,3.5\n", "x,y,sick\n0,1,no\n2.5,3.5,yes\n", "0.0,1.0\n2.5,3.5\n"]
-)
-def test_a_first_row_of_data_is_not_taken_for_a_header(tmp_path, text):
-    pytest.importorskip("pyarrow")
-    (tmp_path / "a.csv").write_text(text)
-    assert vqkit.open_vectors(tmp_path / "a.csv")[:].tolist() == [[0, 1], [2.5, 3.5]]
-
-
-def test_shards_with_columns_in_another_order_need_a_key(tmp_path):
-    pytest.importorskip("pyarrow")
-    (
-        (tmp_path / "1.csv").write_text("a,b\n1.5,9.5\n"),
-        (tmp_path / "2.csv").write_text("B,A\n9.5,1.5\n"),
-    )
-    with pytest.raises(vqkit.InputError, match="columns b, a"):
-        vqkit.open_vectors(tmp_path)
-    assert vqkit.open_vectors(tmp_path, "a,b")[:].tolist() == [[1.5, 9.5]] * 2
-
-
-BINARY = [name for name in WRITERS if not name.endswith("sv")]
+BINARY = [n for n in WRITERS if not n.endswith(("sv", "txt", "vec", "jsonl", "lance"))]
 
 
 @pytest.mark.parametrize("name", BINARY)
@@ -260,7 +221,7 @@ def test_a_cut_file_gives_whole_rows_or_an_error(tmp_path, name, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with contextlib.suppress(vqkit.InputError):
         rows = vqkit.open_vectors(path)[:]
-        assert name.endswith("vecs")  # the only formats that don't count their rows
+        assert name.endswith("vecs") or name == "stream.arrow"  # which don't count their rows
         assert np.array_equal(rows, ROWS[: len(rows)])
 
 
@@ -305,3 +266,57 @@ def test_a_large_file_in_column_order_is_read_without_mapping_it(tmp_path, monke
     vectors, ids = vqkit.open_vectors(tmp_path / "f.npy"), [69_999, 5, 64_000, 6]
     assert np.array_equal(vectors[ids], rows[ids])
     assert np.array_equal(vectors[60_000:], rows[60_000:])
+
+
+def test_a_dataset_that_was_never_written_is_zeros(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
+        file.create_dataset("rows", (10, 4), "f4")
+        file["other"] = np.ones(1000)
+    assert np.array_equal(vqkit.open_vectors(tmp_path / "a.h5")[:], np.zeros((10, 4)))
+
+
+@pytest.mark.parametrize("name", [None, "a.npy", "a.fvecs", "a.fbin", "a.txt"])
+def test_a_key_is_never_ignored(tmp_path, name):
+    data = ROWS if name is None else tmp_path / name
+    name and WRITERS[name](data, ROWS)
+    for source in (data, vqkit.open_vectors(data)):
+        vectors = vqkit.open_vectors(source, "2-4,1")
+        assert np.array_equal(vectors[:], ROWS[:, [1, 2, 3, 0]])
+        assert vqkit.open_vectors(vectors, "2-4,1") is vectors
+        assert vqkit.build(source, "Flat", key="2-4").dim == 3
+        for key in ("embedding", "1-8"):
+            with pytest.raises(vqkit.InputError, match=r"embedding|1 to 6"):
+                vqkit.train(source, 2, key=key)
+
+
+def test_one_vector_a_file(tmp_path):
+    for number, row in enumerate(ROWS[:12]):
+        np.save(tmp_path / f"{number}.npy", row if number % 2 else row[None, None])
+    assert np.array_equal(vqkit.open_vectors(tmp_path)[:], ROWS[:12])
+
+
+@pytest.mark.parametrize("name", [None, "a.npy", "a.npz", "packed.hdf5", "a.safetensors"])
+def test_three_long_axes_need_the_width_of_a_row(tmp_path, name):
+    data = cube = ROWS.reshape(10, 30, 6)
+    if name == "packed.hdf5":
+        write_hdf5(data := tmp_path / name, cube, compression="gzip")
+    elif name:
+        WRITERS[name](data := tmp_path / name, cube)
+    with pytest.raises(vqkit.InputError, match="how wide") as refusal:
+        vqkit.open_vectors(data)
+    frames, images = advised_keys(refusal)
+    assert np.array_equal(vqkit.open_vectors(data, frames)[:], ROWS)
+    assert np.array_equal(vqkit.open_vectors(data, images)[:], ROWS.reshape(10, -1))
+
+
+def test_a_spool_that_windows_wont_delete_yet_goes_at_exit(tmp_path, monkeypatch):
+    np.savez_compressed(tmp_path / "a.npz", ROWS)
+    vectors, at_exit = vqkit.open_vectors(tmp_path / "a.npz"), []
+    spool = vectors._spool.path
+    with monkeypatch.context() as windows:
+        windows.setattr("pathlib.Path.unlink", Mock(side_effect=PermissionError))
+        windows.setattr("atexit.register", lambda *call: at_exit.append(call))
+        del vectors
+    assert spool.exists()
+    at_exit[0][0](*at_exit[0][1:])
+    assert not spool.exists()

@@ -39,7 +39,7 @@ def _map_rows(
 ) -> None:
     seconds, book = stopwatch(), vqkit.load_codebook(codebook)
     _refuse_replacing(output, codebook)
-    vectors = open_data(data, options, [output])
+    vectors = open_data(data, options, [output], like=book)
     getattr(book, method)(vectors, output, **options)
     facts = {"factory": book.factory, "distance": book.distance, "rows": len(vectors)}
     report({**facts, "seconds": seconds(), "output": output}, as_json)
@@ -75,7 +75,7 @@ def levels(
     """Write the semantic id of each row of DATA: its center at each level of an RQ codebook."""
     seconds, book = stopwatch(), vqkit.load_codebook(codebook)
     _refuse_replacing(output, codebook)
-    vectors = open_data(data, options, [output])
+    vectors = open_data(data, options, [output], like=book)
     use = book.level_use(book.levels(vectors, out=output, **options))
     facts: dict[str, Any] = {"factory": book.factory, "rows": len(vectors)}
     facts |= {"collisions": use.collisions, "most_shared": use.most_shared}
@@ -158,6 +158,7 @@ def inspect(
         "made": {
             ("training_rows" if name == "rows" else name): value
             for name, value in book.provenance.items()
+            if name != "columns"
         }
     }
     facts |= {
@@ -166,7 +167,7 @@ def inspect(
         "training_code_error": old.code_error,
     }
     if data:
-        found = vqkit.inspect(book, open_data(data, options, [plot]), **options)
+        found = vqkit.inspect(book, open_data(data, options, [plot], like=book), **options)
         facts |= {"index_rows": facts.pop("rows", None)}
         facts |= {
             "rows": found.rows,

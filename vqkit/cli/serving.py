@@ -89,9 +89,9 @@ def update(
     refuse_table_name(output, "an index", ".faiss")
     check_output(output, filter(None, [remove]))
     seconds, facts = stopwatch(), {}
-    vectors = open_data(data, options, [output], ids) if data else None
     with sole_writer(output):  # from before it is read, so that two updates both apply
         index = vqkit.load_index(index_path, options["memory"])
+        vectors = open_data(data, options, [output], ids, like=index) if data else None
         if remove is not None:
             listed = _ids_in(index, remove, id_column or (None if data else ids))
             facts["removed"] = index.remove(listed, missing_ok, memory=options["memory"])
@@ -142,8 +142,9 @@ def search(
     from vqkit.runtime.memory import Memory
     from vqkit.vectors.values import row_values, side_columns
 
+    index = vqkit.load_index(index_path, options["memory"], mmap=mmap)
     vectors = vqkit.open_vectors(
-        list(queries), key, role="query", side_columns=side_columns(query_ids)
+        list(queries), key, role="query", side_columns=side_columns(query_ids), like=index
     )
     if output is not None:
         inputs: list[Any] = [index_path, *vectors.files(), *filter(None, [truth, only, query_ids])]
@@ -152,7 +153,6 @@ def search(
     if query_ids is not None:
         names = row_values(vectors, query_ids, "query ids", Memory(options["memory"]))
     true = None if truth is None else hits.TrueNeighbors(truth, len(vectors), top_k)
-    index = vqkit.load_index(index_path, options["memory"], mmap=mmap)
     among = None if only is None else _ids_in(index, only, id_column)
     seconds = stopwatch()
     values, ids = index.search(vectors, top_k, nprobe, only=among, **options)

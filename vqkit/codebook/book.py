@@ -71,7 +71,7 @@ class Codebook(Contents):
         """
         on_block = partial(_assign_block, self.space.for_labels(), self.require_centers())
         task = RowTask("Assigning", on_block, np.dtype(np.int32), self._search_bytes)
-        return task.run(self._open(data, key), out, Run(0, threads, memory, progress), ray)
+        return task.run(self._open(data, key, threads), out, Run(0, threads, memory, progress), ray)
 
     @public
     def encode(
@@ -102,7 +102,7 @@ class Codebook(Contents):
         codec = codec_of(self)
         code = np.dtype((np.uint8, (codec.standalone_size,)))
         task = RowTask("Encoding", codec.standalone_codes, code, self._search_bytes)
-        return task.run(self._open(data, key), out, Run(0, threads, memory, progress), ray)
+        return task.run(self._open(data, key, threads), out, Run(0, threads, memory, progress), ray)
 
     def decode(self, codes: ArrayLike) -> Array:
         """Reconstruct rows from their codes.
@@ -148,7 +148,7 @@ class Codebook(Contents):
         from vqkit.codebook.levels import find_levels  # it loads the compiler
 
         run = Run(0, threads, memory, progress)
-        return find_levels(self, self._open(data, key), unique, out, run, ray)
+        return find_levels(self, self._open(data, key, threads), unique, out, run, ray)
 
     def level_use(self, ids: ArrayLike) -> LevelUse:
         """Count the collisions among semantic ids, and the rows at each center.
@@ -171,8 +171,13 @@ class Codebook(Contents):
 
         write_codebook(self, path)
 
-    def _open(self, data: Data, key: str | None) -> Vectors:
-        vectors = open_vectors(data, key)
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns that it was trained on, by which tables are matched to it."""
+        return tuple(self.provenance.get("columns", ()))
+
+    def _open(self, data: Data, key: str | None, threads: int | None) -> Vectors:
+        vectors = open_vectors(data, key, like=self, threads=threads)
         vectors.require_dim(self.dim, "the codebook")
         return vectors
 

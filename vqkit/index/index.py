@@ -40,16 +40,6 @@ _FEW_QUERIES, _FEW_HITS = 16, 10_000  # below these, a search needs no threads a
 _FLOAT32 = np.dtype(np.float32)
 
 
-def _as_rows(data: Data) -> Data:
-    """One row may be given as a flat array."""
-    is_flat = (
-        isinstance(data, np.ndarray | list)
-        and len(data)
-        and isinstance(data[0], int | float | np.number)
-    )
-    return np.asarray(data)[None] if is_flat else data
-
-
 class Index:
     """A stock faiss index, with the users' ids and the rules that it was filled by.
 
@@ -80,6 +70,11 @@ class Index:
             contents = self._lock.read(lambda: unpacked_codebook(data, self._stored.layers))
             self._codebook = Codebook(**vars(contents))
         return self._codebook
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns that it was built from, by which tables are matched to it."""
+        return () if self.codebook is None else self.codebook.columns
 
     @property
     def tuning(self) -> Tuning | None:
@@ -191,7 +186,7 @@ class Index:
         is_plain = only is None and key is None and memory is None and threads in (None, 1)
         if is_plain and k < _FEW_HITS and (block := self._few_rows(queries)) is not None:
             return self._lock.read(self._search_few, block, k, nprobe)
-        vectors = self._open(queries, key, role="query")
+        vectors = self._open(queries, key, role="query", threads=threads)
         among = None if only is None else listed_ids(only)
         with Run(0, threads, memory, progress) as run:
             return self._lock.read(self._search, vectors, k, nprobe, among, run)
@@ -231,7 +226,7 @@ class Index:
         return values, found if stored.names is None else stored.names.at(found)
 
     def _open(self, data: Data, key: str | None, **request: Any) -> Vectors:
-        vectors = open_vectors(_as_rows(data), key, **request)
+        vectors = open_vectors(data, key, like=self, **request)
         vectors.require_dim(self.dim, "the index")
         return vectors
 

@@ -9,6 +9,7 @@ from vqkit.codebook.book import Codebook
 from vqkit.codebook.factory import Factory
 from vqkit.contracts import Distance, Refiner, Seeder
 from vqkit.engine.sums import sum_rows
+from vqkit.errors import whole_number
 from vqkit.runtime.keywords import public
 from vqkit.runtime.output import PathLike, check_npy_output
 from vqkit.training.coarse import checked_k, fit_centers, full_pass, with_all_labels
@@ -118,7 +119,7 @@ def train(
     ray: str | None = None,
     progress: bool = False,
 ) -> Codebook:
-    """Train a codebook. Only a sample of the rows is read.
+    """Train a codebook. Only a sample of the rows is read, or kept from a stream.
 
     Args:
         k: The number of centers, or a faiss factory string such as "OPQ16,IVF4096,PQ16", for all
@@ -134,7 +135,8 @@ def train(
     """
     asked = Options.among(locals())
     wanted = Factory.parse(k) if isinstance(k, str) else k
-    with Job(data, asked) as job:
+    lists = wanted.lists if isinstance(wanted, Factory) else wanted
+    with Job(data, asked, sample_for=whole_number("k", lists) if lists else 0) as job:
         return (
             train_factory(job, wanted)
             if isinstance(wanted, Factory)

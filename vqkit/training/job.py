@@ -1,5 +1,6 @@
 """One call's inputs, checked and opened: its rows, their space, its plugins and its workers."""
 
+import itertools
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,17 +12,19 @@ import numpy as np
 from vqkit.codebook.book import Codebook, as_codebook, is_codebook_file, load_codebook
 from vqkit.contracts import Partition, Refiner, Seeder
 from vqkit.engine.rows import Rows
-from vqkit.errors import InputError
+from vqkit.errors import SYNONYMS, InputError
 from vqkit.registry import guard
 from vqkit.registry.plugins import installed
 from vqkit.runtime.arrays import Array, row_blocks
 from vqkit.runtime.run import Run
 from vqkit.training.options import Options
 from vqkit.training.sampling import draw_sample
+from vqkit.training.stream import StreamSample, sample_stream, stream_sample_size
 from vqkit.vectors.base import ArrayVectors, Vectors
-from vqkit.vectors.frames import as_array
-from vqkit.vectors.opening import Data, open_vectors
+from vqkit.vectors.opening import Data, open_stream, open_vectors
 from vqkit.vectors.space import Space, lengths
+from vqkit.vectors.streams import is_stream
+from vqkit.vectors.tensors import as_array
 from vqkit.vectors.values import side_columns
 from vqkit.vectors.weights import checked_weights, normalized_weights
 from vqkit.version import __version__
@@ -43,18 +46,23 @@ class GivenCenters:
 
 
 class Job:
-    """Use it in a `with` block. `codebook` is one whose space the job must keep."""
+    """Use it in a `with` block. `codebook` is one whose space the job must keep.
 
-    def __init__(self, data: Data, options: Options, codebook: Codebook | None = None) -> None:
+    A job that needs only a sample gives the number of centers as `sample_for`, or 0 if it doesn't
+    know that. A stream is then not kept whole: its sample becomes the job's weighted rows.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        options: Options,
+        codebook: Codebook | None = None,
+        sample_for: int | None = None,
+    ) -> None:
         self.options, registry = options, installed()
         self.seeder: Seeder = registry.resolve("seeder", options.seeder)
         self.refiner: Refiner = registry.resolve("refiner", options.refiner)
         self.run = Run(options.seed, options.threads, options.memory, options.progress)
-        self.vectors = open_vectors(data, options.key, side_columns=side_columns(options.weights))
-        if len(self.vectors) == 0:
-            raise InputError(f"{self.vectors.name} has no rows")
-        _require_precision(self.vectors)
-        self.weights = checked_weights(options.weights, self.vectors, self.run)
         self.held_out: Array | None = None
         """Rows that no sample may have."""
 
@@ -68,6 +76,21 @@ class Job:
             init = load_codebook(init)
         self._init = init
         self._kept = codebook or (init if isinstance(init, Codebook) else None)
+        weights: Any
+        if sample_for is not None and is_stream(data) and _needs_one_pass(options):
+            self.vectors, weights, self._count = self._sample_stream(data, sample_for)
+        else:
+            sides = side_columns(options.weights)
+            self.vectors = open_vectors(
+                data, options.key, side_columns=sides, like=self._kept, threads=self.run.threads
+            )
+            weights, self._count = options.weights, len(self.vectors)
+        if self._count == 0:
+            raise InputError(f"{self.vectors.name} has no rows")
+        _require_precision(self.vectors)
+        self.weights = checked_weights(weights, self.vectors, self.run)
+        self.columns = (self._kept and self._kept.columns) or self.vectors.feature_names
+        """The features' names, if they have any."""
         self.distance, self._distance = self._choose_distance()
         self.workers = start_workers(self.run, options.ray)
 
@@ -77,6 +100,16 @@ class Job:
     def __exit__(self, *_: object) -> None:
         self.run.__exit__()
         self.workers.__exit__()
+
+    def _sample_stream(self, data: Any, k: int) -> StreamSample:
+        kept, batches = self._kept, open_stream(data, self.options.key, self._kept)
+        _require_precision(first := next(batches))
+        if not k and self._init is not None:
+            k = kept.parsed_factory.lists if kept else len(open_vectors(self._init))
+        distance = kept.distance if kept else self.options.distance
+        by_direction = SYNONYMS.get(str(distance), distance) == "cosine"
+        size = stream_sample_size(k, self.options.sample)
+        return sample_stream(itertools.chain([first], batches), size, by_direction, self.run)
 
     def _choose_distance(self) -> tuple[str, Any]:
         asked, registry = self.options.distance, installed()
@@ -158,10 +191,15 @@ class Job:
             "seeder": "init" if self._init is not None else registry.describe(self.seeder, True),
             "refiner": registry.describe(self.refiner, True),
             "seed": self.run.seed,
-            "rows": len(self.vectors),
-            "weighted": self.weights is not None,
+            "rows": self._count,
+            "weighted": self.options.weights is not None,
             "version": __version__,
+            **({"columns": list(self.columns)} if self.columns else {}),
         }
+
+
+def _needs_one_pass(options: Options) -> bool:
+    return options.weights is None and options.sample != "all" and not options.full_passes
 
 
 def _require_precision(vectors: Vectors) -> None:

@@ -1,7 +1,7 @@
 """The one type behind which every array, file and folder of rows is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,29 @@ def join_values(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0)])
 
 
+def shifted(rows: Selection, by: int) -> Selection:
+    return slice(rows.start + by, rows.stop + by) if isinstance(rows, slice) else rows + by
+
+
+def selection_parts(rows: Selection, size: int) -> list[Selection]:
+    """The same rows, `size` at a time."""
+    if isinstance(rows, slice):
+        return [shifted(part, rows.start) for part in spans(rows.stop - rows.start, size)]
+    return [rows[part] for part in spans(len(rows), size)]
+
+
+def split_selection(starts: Array, rows: Selection) -> Iterator[tuple[int, Selection]]:
+    """For stretches that begin at `starts`, each one's number and its share of ascending rows."""
+    first, last = (rows.start, rows.stop - 1) if isinstance(rows, slice) else (rows[0], rows[-1])
+    for number in range(*(np.searchsorted(starts, [first, last], "right") - [1, 0])):
+        start, stop = int(starts[number]), int(starts[number + 1])
+        if isinstance(rows, slice):
+            if stop > start:
+                yield number, slice(max(first, start) - start, min(last + 1, stop) - start)
+        elif len(ids := rows[slice(*np.searchsorted(rows, [start, stop]))]):
+            yield number, ids - start
+
+
 class Vectors(ABC):
     """Rows of one width, read lazily. Indexing gives an array of the stored number type."""
 
@@ -61,7 +84,9 @@ class Vectors(ABC):
     grain: int | None = None
     """For formats that decode many rows at once, how many. They are best read once, in order."""
     feature_names: tuple[str, ...] = ()
-    """For a table with a column for each feature."""
+    """For a table with a named column for each feature."""
+    key: str | None = None
+    """The key that these rows were chosen by."""
     has_distances = False
     """Whether these are true neighbors, whose file has their distances under the key
     "distances"."""
@@ -157,7 +182,11 @@ class Vectors(ABC):
 
     def held(self, run: Run) -> "Vectors":
         """These rows, loaded first if reading them twice would mean decoding them twice."""
-        return ArrayVectors(self.load(run), self.name) if self.grain and len(self) else self
+        if not self.grain or not len(self):
+            return self
+        loaded = ArrayVectors(self.load(run), self.name)
+        loaded.feature_names, loaded.key = self.feature_names, self.key
+        return loaded
 
     def require_dim(self, dim: int, owner: str) -> None:
         """Refuse rows that don't have the width of `owner`, such as a codebook."""

@@ -3,8 +3,6 @@
 import io
 import mmap
 import os
-import tempfile
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +13,7 @@ import numpy as np
 from vqkit.errors import InputError, reading
 from vqkit.runtime.arrays import Array
 from vqkit.vectors.base import Selection, Vectors
+from vqkit.vectors.spool import Spool
 
 _WINDOW_BYTES = 1 << 24
 
@@ -26,13 +25,15 @@ class MappedVectors(Vectors):
 
     def __init__(
         self,
-        path: Path,
+        path: Path | Spool,
         shape: tuple[int, int],
         dtype: Any,
         offset: int = 0,
         strides: tuple[int, int] | None = None,
         name: str | None = None,
     ) -> None:
+        if isinstance(path, Spool):
+            self._spool, self.portable, path = path, False, path.path
         super().__init__(name or str(path), *shape, dtype)
         self._path, self._offset, self._stored_type = path.absolute(), offset, np.dtype(dtype)
         size = self._stored_type.itemsize
@@ -107,28 +108,8 @@ class MappedVectors(Vectors):
                 os.posix_fadvise(file.fileno(), self._offset + start, size, os.POSIX_FADV_WILLNEED)
 
 
-class Spool:
-    """A temporary file for rows that can only be decoded from their start.
-
-    It goes with its owner.
-    """
-
-    def __init__(self, chunks: Iterable[Any], source: Path) -> None:
-        descriptor, name = tempfile.mkstemp(prefix="vqkit-")
-        self.path = Path(name)
-        weakref.finalize(self, _remove, self.path, os.getpid())
-        with os.fdopen(descriptor, "wb") as file:
-            for chunk in chunks:
-                try:
-                    file.write(chunk)
-                    file.flush()
-                except OSError as error:
-                    raise InputError(
-                        f"can't unpack {source} into {self.path.parent}: {error.strerror}."
-                        " Set TMPDIR to a folder with more room."
-                    ) from error
-
-
-def _remove(path: Path, owner: int) -> None:
-    if os.getpid() == owner:  # and not a forked child
-        path.unlink(missing_ok=True)
+def spool_rows(blocks: Iterable[Array], dim: int, dtype: Any, name: str) -> MappedVectors:
+    """Blocks of rows that can be had only once, or only in order, in a temporary file."""
+    spool = Spool((np.ascontiguousarray(block, dtype).data for block in blocks), name)
+    count = spool.path.stat().st_size // (dim * np.dtype(dtype).itemsize)
+    return MappedVectors(spool, (count, dim), dtype, name=name)

@@ -1,136 +1,141 @@
-"""From whatever the caller gives to `Vectors`: which files, in which order, with which reader."""
+"""From whatever the caller gives to `Vectors`."""
 
-import glob
-import importlib
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vqkit.errors import InputError, reading
+from vqkit.errors import InputError, reading, whole_number
 from vqkit.runtime.output import PathLike
+from vqkit.runtime.processor import available_threads
 from vqkit.vectors.base import ArrayVectors, Vectors
-from vqkit.vectors.formats import bigann, texmex
-from vqkit.vectors.frames import held_vectors
-from vqkit.vectors.request import Request, Role, find_name
-from vqkit.vectors.shards import Shards
+from vqkit.vectors.file_kinds import is_readable as is_readable, open_file
+from vqkit.vectors.folders import find_files
+from vqkit.vectors.held import held_vectors
+from vqkit.vectors.request import HasColumns, Request, Role, key_advice, listed
+from vqkit.vectors.shards import join_shards
+from vqkit.vectors.streams import SpooledStream, is_stream, stream_batches
+from vqkit.vectors.tables.reader import TableVectors
+from vqkit.vectors.views import with_key
 
-Data = ArrayLike | Vectors | PathLike | Sequence[PathLike]
-"""An array or data frame, a path, a glob, a list of paths, or `Vectors`."""
+Data = ArrayLike | Vectors | PathLike | Sequence[PathLike] | Iterable[Any]
+"""An array, a tensor or a table; a path, a glob or a list of paths; batches; or `Vectors`."""
 
-_READERS = {
-    **dict.fromkeys(texmex.TYPES, "texmex.TexmexVectors"),
-    **dict.fromkeys(bigann.TYPES, "bigann.BigAnnVectors"),
-    **dict.fromkeys((".hdf5", ".h5"), "hdf5.Hdf5Vectors"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet.ParquetVectors"),
-    **dict.fromkeys((".csv", ".tsv"), "text.TextVectors"),
-    ".npy": "numpy_files.NpyVectors",
-    ".npz": "numpy_files.NpzVectors",
-    ".safetensors": "safetensors.SafetensorsVectors",
-}
-_ROLE = re.compile(
-    r"(?:^|[_.-])(base|learn|query|queries|groundtruth|gt)(?=[_.-]|\d)", re.IGNORECASE
-)
-_ROLE_ALIASES = {"gt": "groundtruth", "queries": "query"}
+_MOST_PARSING_THREADS = 8  # each holds about 10 MB, which a memory limit's reserve must cover
 
 
 def open_vectors(
-    data: Data, key: str | None = None, *, role: Role = "base", side_columns: Sequence[str] = ()
+    data: Data,
+    key: str | None = None,
+    *,
+    role: Role = "base",
+    side_columns: Sequence[str] = (),
+    like: HasColumns | None = None,
+    threads: int | None = None,
 ) -> Vectors:
-    """Open a file, a folder, a glob or a list of paths for lazy reading, or wrap an array.
+    """Open files for lazy reading, or wrap data that is in memory.
 
     Args:
-        data: An array, a data frame, a file, a folder, a glob or a list of files.
-        key: The dataset, array or columns to read, where the input has several.
+        data: An array, a tensor, a table or a dataset; a file, a folder, a glob or a list of
+            files; or an iterator of batches, which is written to a temporary file.
+        key: The split, dataset, array or columns to read, where the input has several.
         role: The part of a benchmark set to take: "base", "query" or "groundtruth".
         side_columns: A table's columns of ids or labels, which are then not features.
+        like: The codebook or index that the rows are for. A table's columns are matched to its
+            own by name, and a flat array is taken as one row.
+        threads: The number of threads that parse text. By default all cores are used.
 
     Returns:
         The rows, of shape (rows, columns). Slicing them reads just that slice.
     """
-    if isinstance(data, Vectors):
-        return data
-    if type(data) is np.ndarray and data.dtype.kind == "f":  # small calls feel every step
-        return ArrayVectors(data)
-    request = Request(key, role, tuple(side_columns))
-    named: Any = [data] if isinstance(data, str | os.PathLike) else data
-    if not (isinstance(named, list | tuple) and named and isinstance(named[0], str | os.PathLike)):
-        return held_vectors(data, request)
-    parts = [_open_file(path, request) for name in named for path in find_files(name, request)]
-    name = str(named[0]) + (f" and {len(named) - 1} more" if len(named) > 1 else "")
-    return parts[0] if len(parts) == 1 else Shards(parts, name)
+    if key is None:  # small calls feel every step
+        if type(data) is np.ndarray and data.dtype.kind == "f" and data.ndim == 2:
+            return ArrayVectors(data)
+        if isinstance(data, Vectors) and not data.feature_names:
+            return data
+    request = _request(key, role, side_columns, like, threads)
+    if is_stream(data):
+        return SpooledStream(stream_batches(data, request, _open), request)  # type: ignore[arg-type]
+    return _open(data, request)
 
 
-def is_readable(path: Path) -> bool:
-    return path.suffix.lower() in _READERS
+def open_stream(
+    data: Iterable[Any], key: str | None = None, like: HasColumns | None = None
+) -> Iterator[Vectors]:
+    """A stream's batches, to be read once. Each is valid only until the next is asked for."""
+    return stream_batches(data, _request(key, "base", (), like, 1), _open)
 
 
-def _open_file(path: Path, request: Request) -> Vectors:
-    if not is_readable(path):
-        raise InputError(f"{path} isn't of a kind that vqkit reads: {', '.join(sorted(_READERS))}")
-    module, reader = _READERS[path.suffix.lower()].split(".")
-    with reading(path, "readable"):
-        vectors: Vectors = getattr(
-            importlib.import_module(f"vqkit.vectors.formats.{module}"), reader
-        )(path, request)
+def _request(
+    key: Any, role: Role, side_columns: Sequence[str], like: HasColumns | None, threads: int | None
+) -> Request:
+    if not isinstance(key, str | None):
+        raise InputError(f'key must be text, such as "embedding" or "a,b,c", not {key!r}')
+    threads = available_threads() if threads is None else whole_number("threads", threads)
+    return Request(
+        key,
+        role,
+        tuple(side_columns),
+        like=like,
+        flat_is_row=like is not None or role == "query",
+        threads=min(threads, _MOST_PARSING_THREADS),
+    )
+
+
+def _open(data: Any, request: Request) -> Vectors:
+    named = [data] if isinstance(data, str | os.PathLike) else data
+    if isinstance(named, list | tuple) and named and isinstance(named[0], str | os.PathLike):
+        vectors = _open_paths(named, request)
+    elif isinstance(data, Mapping) and data and all(map(_is_dataset, data.values())):
+        vectors = _open_split(data, request)
+    else:
+        vectors = held_vectors(data, request)
+    if vectors is not data:
+        vectors.key = request.key or vectors.key
     return vectors
 
 
-def _natural_order(path: Path) -> list[Any]:
-    """A sort key that puts part-2 before part-10."""
-    return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", str(path)))] + [
-        str(path)
-    ]
+def _open_paths(names: Sequence[Any], request: Request) -> Vectors:
+    files: list[tuple[Path, str | None]] = []
+    for name in names:
+        if not isinstance(name, str | os.PathLike):
+            raise InputError(f"a list of files can't also hold a {type(name).__name__}")
+        with reading(name, "readable"):
+            paths, narrowed = find_files(name, request)
+        files += [(path, narrowed.key) for path in paths]
+
+    def open_part(number: int, request: Request) -> Vectors:
+        path, key = files[number]
+        opened = open_file(path, request := replace(request, key=key))
+        if isinstance(opened, Vectors):
+            return with_key(opened, request)
+        return TableVectors(opened, request)
+
+    name = str(names[0]) + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+    return join_shards(len(files), open_part, request, name)
 
 
-def find_files(name: str | os.PathLike[str], request: Request) -> list[Path]:
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return _folder_files(path, request)
-    if path.exists():
-        return [path]
-    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-    files = sorted(filter(Path.is_file, matches), key=_natural_order)
-    if not files:
-        raise InputError(
-            f"no file matches {name}" if glob.has_magic(str(name)) else f"{name} doesn't exist"
-        )
-    return files
+def _is_dataset(value: Any) -> bool:
+    return hasattr(value, "column_names")
 
 
-def _folder_files(folder: Path, request: Request) -> list[Path]:
-    """A benchmark set's files for the role, or else all of the folder's shards."""
-    files = [
-        path
-        for path in sorted(folder.rglob("*"), key=_natural_order)
-        if is_readable(path)
-        and path.is_file()
-        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-    ]
-    if not files:
-        raise InputError(f"{folder} has no file that vqkit reads: {', '.join(sorted(_READERS))}")
-    by_role: dict[str, list[Path]] = {}
-    for path in files:
-        if match := _ROLE.search(path.name):
-            by_role.setdefault(_ROLE_ALIASES.get(match[1].lower(), match[1].lower()), []).append(
-                path
-            )
-    if "base" in by_role and (len(by_role) > 1 or len(by_role["base"]) == len(files)):
-        role = request.key if request.key in by_role else request.role
-        if others := [path.name for path in files if not _ROLE.search(path.name)]:
+def _open_split(splits: Mapping[Any, Any], request: Request) -> Vectors:
+    """One of the datasets in a mapping such as Hugging Face's `DatasetDict`."""
+    first, _, rest = (request.key or "").partition("/")
+    if first in splits:
+        name, request = first, replace(request, key=rest or None)
+    elif (name := "train" if request.role == "base" else "test") not in splits:
+        names = list(map(str, splits))
+        if len(names) > 1:
             raise InputError(
-                f"{folder} holds a benchmark set, and also {others[0]}. Name the files to read."
+                f"the data has the splits {listed(names)}. Choose one, as with"
+                f" {key_advice(names[0])}."
             )
-        files = by_role[find_name(folder, "part", str(role), by_role)]
-        if len({path.with_suffix("") for path in files}) == 1:  # one table in several number types
-            return [min(files, key=lambda path: list(_READERS).index(path.suffix.lower()))]
-    if len(kinds := sorted({path.suffix.lower() for path in files})) > 1:
-        raise InputError(
-            f"{folder} holds files of several kinds: {', '.join(kinds)}."
-            f' Choose with a pattern, such as "{folder / ("*" + kinds[0])}".'
-        )
-    return files
+        name = next(iter(splits))
+    if is_stream(splits[name]):
+        return SpooledStream(stream_batches(splits[name], request, _open), request)
+    return _open(splits[name], request)

@@ -1,13 +1,25 @@
-"""Several files read as one."""
+"""Several files or batches read as one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
-from vqkit.vectors.base import Selection, Vectors
+from vqkit.vectors.base import Selection, Vectors, split_selection
+from vqkit.vectors.request import Request
+
+
+def join_shards(
+    count: int, open_part: Callable[[int, Request], Vectors], request: Request, name: str
+) -> Vectors:
+    """Open parts as one table. The later ones' columns are matched to the first's by name."""
+    parts = []
+    for number in range(count):
+        parts.append(open_part(number, request))
+        request = request.after(parts[-1].feature_names)
+    return parts[0] if len(parts) == 1 else Shards(parts, name)
 
 
 class Shards(Vectors):
@@ -16,20 +28,12 @@ class Shards(Vectors):
         self._parts = parts = [part for part in parts if len(part)] or parts[:1]
         for part in parts:
             part.require_dim(parts[0].dim, parts[0].name)
-            names, first_names = (
-                [n.strip().lower() for n in p.feature_names] for p in (part, parts[0])
-            )
-            if names and first_names and names != first_names:
-                raise InputError(
-                    f"{part.name} has the columns {', '.join(names)}, but {parts[0].name} has"
-                    f" {', '.join(first_names)}. List the features, in order, in key= (--key)."
-                )
             if part.distance != parts[0].distance:
                 raise InputError(f"{part.name} and {parts[0].name} name different distances")
-        self._starts = np.cumsum([0, *map(len, parts)])
+        self._starts = np.cumsum([0, *map(len, parts)], dtype=np.int64)
         dtype = np.result_type(*{part.dtype for part in parts})
         super().__init__(name, self._starts[-1], parts[0].dim, dtype)
-        self.distance = parts[0].distance
+        self.distance, self.feature_names = parts[0].distance, parts[0].feature_names
         self.grain = max(part.grain or 0 for part in parts) or None
         self.portable = all(part.portable for part in parts)
 
@@ -37,15 +41,7 @@ class Shards(Vectors):
         return int(np.searchsorted(self._starts, row, "right")) - 1
 
     def _pieces(self, rows: Selection) -> Iterator[tuple[Vectors, Selection]]:
-        first, last = (
-            (rows.start, rows.stop - 1) if isinstance(rows, slice) else (rows[0], rows[-1])
-        )
-        for number in range(self._part_of(first), self._part_of(last) + 1):
-            part, start = self._parts[number], int(self._starts[number])
-            if isinstance(rows, slice):
-                yield part, slice(max(first - start, 0), min(last + 1 - start, len(part)))
-            elif len(ids := rows[slice(*np.searchsorted(rows, [start, start + len(part)]))]):
-                yield part, ids - start
+        return ((self._parts[n], piece) for n, piece in split_selection(self._starts, rows))
 
     def stored(self, rows: Selection) -> Array:
         blocks = [part.stored(piece) for part, piece in self._pieces(rows)]

@@ -10,8 +10,9 @@ import numpy as np
 
 from vqkit.errors import SYNONYMS, InputError, reading
 from vqkit.runtime.arrays import Array, spans
+from vqkit.vectors.axes import choose_array
 from vqkit.vectors.base import COLUMN_PART, Selection, Vectors
-from vqkit.vectors.mapped import MappedVectors
+from vqkit.vectors.mapped import MappedVectors, spool_rows
 from vqkit.vectors.request import Request, find_name
 
 CODEBOOK_FORMAT = "vqkit-codebook"
@@ -42,24 +43,34 @@ class Hdf5Vectors(Vectors):
                 )
             datasets = _datasets(file)
             self.dataset_names = list(datasets)
-            tables = (n for n, d in datasets.items() if d.ndim == 2 and d.dtype.kind in "fiub")
-            self._key = request.choose(path, "dataset", tables)
-            dataset = datasets[self._key]
-            super().__init__(str(path), dataset.shape[0], dataset.shape[1], dataset.dtype)
+            shapes = {n: d.shape or () for n, d in datasets.items() if d.dtype.kind in "fiub"}
+            self._key, shape = choose_array(path, "dataset", shapes, request)
+            dataset, self.key = datasets[self._key], request.key
+            super().__init__(str(path), *shape, dataset.dtype)
             self.has_distances = self._key == "neighbors" and "distances" in datasets
             named = file.attrs.get("distance")
             if named is not None:
                 named = (named.decode() if isinstance(named, bytes) else str(named)).lower()
                 self.distance = SYNONYMS.get(named, named)
-            offset = dataset.id.get_offset()
-            plain = offset is not None and dataset.id.get_type() == h5py.h5t.py_create(
-                dataset.dtype
-            )
-            # h5py reads on one thread at a time, so rows that lie plainly in the file are mapped.
-            self._mapped = (
-                MappedVectors(path, dataset.shape, dataset.dtype, offset) if plain else None
-            )
-            self.grain = None if plain else (dataset.chunks or (1024,))[0]
+            self._mapped = self._mapping(dataset)
+            self.grain = None if self._mapped is not None else (dataset.chunks or (1024,))[0]
+
+    def _mapping(self, dataset: Any) -> MappedVectors | None:
+        """h5py reads on one thread at a time, so rows that lie plainly in the file are mapped."""
+        is_native = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+        # A dataset that was never written has no bytes, though it may claim an offset.
+        is_whole = not dataset.external and dataset.id.get_storage_size() == dataset.nbytes
+        if is_native and is_whole and (offset := dataset.id.get_offset()) is not None:
+            return MappedVectors(Path(self.name), self.shape, dataset.dtype, offset)
+        if dataset.shape == self.shape:
+            return None
+        # Its rows aren't along its first axis, so it is unpacked along the first that is long.
+        lead = (0,) * next((axis for axis, n in enumerate(dataset.shape) if n != 1), 0)
+        length = dataset.shape[len(lead)]
+        parts = spans(length, max(1, (1 << 20) * length // max(1, dataset.size)))
+        blocks = (dataset[(*lead, part)] for part in parts)
+        self.portable = False
+        return spool_rows(blocks, self.dim, self.dtype, self.name)
 
     def stored(self, rows: Selection) -> Array:
         if self._mapped is not None:

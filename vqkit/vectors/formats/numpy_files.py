@@ -10,8 +10,10 @@ import numpy as np
 
 from vqkit.errors import NUMPY_FAULTS, InputError, reading
 from vqkit.runtime.arrays import Array
-from vqkit.vectors.mapped import MappedVectors, Spool
+from vqkit.vectors.axes import choose_array, rows_by_columns, split_width
+from vqkit.vectors.mapped import MappedVectors
 from vqkit.vectors.request import Request, find_name
+from vqkit.vectors.spool import Spool
 
 
 class _Header(NamedTuple):
@@ -28,24 +30,24 @@ class _Header(NamedTuple):
             fields = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(file)
         return cls(*fields, file.tell())
 
-    def layout(self, name: str, start: int) -> dict[str, Any]:
-        if len(self.shape) != 2 or min(self.shape) < 0:
-            raise InputError(f"{name} must hold rows by columns, but its shape is {self.shape}")
+    def layout(self, name: str, shape: tuple[int, int], start: int) -> dict[str, Any]:
+        """MappedVectors's arguments, for the array as rows of this shape."""
+        if self.fortran_order and sum(length > 1 for length in self.shape) > 2:
+            raise InputError(f"{name} is in Fortran order. Save it as rows by columns.")
         item = self.dtype.itemsize
-        strides = (item, item * self.shape[0]) if self.fortran_order else None
-        return {
-            "shape": self.shape,
-            "dtype": self.dtype,
-            "offset": start + self.size,
-            "strides": strides,
-        }
+        strides = (item, item * shape[0]) if self.fortran_order else None
+        offset = start + self.size
+        return {"shape": shape, "dtype": self.dtype, "offset": offset, "strides": strides}
 
 
 class NpyVectors(MappedVectors):
     def __init__(self, path: Path, request: Request) -> None:
         with reading(path, "a .npy file", *NUMPY_FAULTS), path.open("rb") as file:
             header = _Header.read(file)
-        super().__init__(path, **header.layout(str(path), 0))
+        rest, width = split_width(request.key)
+        shape = rows_by_columns(path, header.shape, width)
+        super().__init__(path, **header.layout(str(path), shape, 0))
+        self.key = request.key if rest is None else None
         self.require_no_more()
 
 
@@ -54,16 +56,17 @@ class NpzVectors(MappedVectors):
 
     def __init__(self, path: Path, request: Request) -> None:
         self._archive = path.absolute()
+        holder: Path | Spool
         with reading(path, "a .npz file", *NUMPY_FAULTS), zipfile.ZipFile(path) as archive:
             headers = {}
             for name in archive.namelist():
                 with archive.open(name) as file:
                     if name.endswith(".npy"):
                         headers[name.removesuffix(".npy")] = _Header.read(file)
-            tables = [n for n, h in headers.items() if len(h.shape) == 2 and h.dtype.kind in "fiub"]
-            key = request.choose(
-                path, "array", (n for n in tables if n not in request.side_columns)
-            )
+            if {"indptr", "indices", "data"} <= headers.keys():
+                raise InputError(f"{path} holds a sparse matrix. Save it as a dense one.")
+            shapes = {n: h.shape for n, h in headers.items() if h.dtype.kind in "fiub"}
+            key, shape = choose_array(path, "array", shapes, request)
             member, header = archive.getinfo(f"{key}.npy"), headers[key]
             if (
                 header.size + np.prod(header.shape, dtype=object) * header.dtype.itemsize
@@ -77,9 +80,9 @@ class NpzVectors(MappedVectors):
                         pass
                     holder, start = path, _data_offset(path, member)
                 else:
-                    self._spool, self.portable = Spool(chunks, path), False
-                    holder, start = self._spool.path, 0
-        super().__init__(holder, name=str(path), **header.layout(str(path), start))
+                    holder, start = Spool(chunks, path), 0
+        super().__init__(holder, name=str(path), **header.layout(str(path), shape, start))
+        self.key = request.key
 
     def files(self) -> list[Path]:
         return [self._archive]

@@ -13,9 +13,11 @@ import numpy as np
 
 from vqkit.errors import reading
 from vqkit.runtime.arrays import Array
+from vqkit.vectors.axes import choose_array
 from vqkit.vectors.base import Selection
 from vqkit.vectors.mapped import MappedVectors
 from vqkit.vectors.request import Request, find_name
+from vqkit.vectors.tensors import widen_bfloat16
 
 _TYPES = {
     **{"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "I8": "i1", "U8": "u1"},
@@ -55,21 +57,17 @@ def _read_table(path: Path) -> dict[str, dict[str, Any]]:
 class SafetensorsVectors(MappedVectors):
     def __init__(self, path: Path, request: Request) -> None:
         tensors = _read_table(path)
-        tables = (name for name, tensor in tensors.items() if len(tensor["shape"]) == 2)
-        tensor = tensors[request.choose(path, "tensor", tables)]
-        super().__init__(path, tensor["shape"], _TYPES[tensor["dtype"]], tensor["start"])
+        shapes = {name: tensor["shape"] for name, tensor in tensors.items()}
+        name, shape = choose_array(path, "tensor", shapes, request)
+        tensor, self.key = tensors[name], request.key
+        super().__init__(path, shape, _TYPES[tensor["dtype"]], tensor["start"])
         self._bfloat16 = tensor["dtype"] == "BF16"
         if self._bfloat16:
             self.dtype = np.dtype(np.float32)
 
     def _select(self, rows: Selection) -> Array:
         values = self._map()[rows]
-        # A bfloat16 is the upper half of a float32.
-        return (
-            np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
-            if self._bfloat16
-            else values
-        )
+        return widen_bfloat16(values) if self._bfloat16 else values
 
     def column_parts(self, name: str) -> Iterator[Array]:
         tensors = {n: t for n, t in _read_table(self._path).items() if t["dtype"] != "BF16"}

@@ -1,165 +1,144 @@
-"""CSV and TSV files, as people and spreadsheets save them. They are parsed once, into a spool."""
+"""Delimited text: CSV and TSV as people save them, `np.savetxt`, GloVe, word2vec and fastText."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from vqkit.errors import InputError, optional_module
 from vqkit.runtime.arrays import Array
+from vqkit.vectors.formats.lines import BadLine, LineTable
 from vqkit.vectors.formats.text_layout import read_layout
-from vqkit.vectors.mapped import MappedVectors, Spool
 from vqkit.vectors.request import Request
-from vqkit.vectors.tables import (
-    arrow_values,
-    choose_features,
-    counted_from,
-    counts_up,
-    find_column,
-    lists_as_rows,
-    row_numbers,
-)
+from vqkit.vectors.tables.cells import Batch, Features
+from vqkit.vectors.tables.kinds import NUMBER, Kind, kind_of_texts
 from vqkit.vectors.values import integers_if_plain
 
+_EMPTY_ROW = re.compile(rb'\n(?:[ \t,;|\x1a]|"")+(?=[\r\n])')
+_AFTER_LAST = "\n"  # the name of the empty column that a separator at the end of each line makes
 
-class TextVectors(MappedVectors):
-    portable = False
 
-    def __init__(self, path: Path, request: Request) -> None:
-        self._source, self._layout, self.name = path.absolute(), read_layout(path), str(path)
-        layout = self._layout
-        lists = layout.lists()
-        self._is_list = bool(lists)
-        self._blank: list[str] = []  # columns that were taken to be empty
-        if self._is_list:
-            self._features = [request.choose(path, "column", lists)]
-            dim = len(layout.cells[self._features[0]][0].strip("[]").replace(",", " ").split())
-        else:
-            used, numeric = [name for name in layout.names if layout.cells[name]], layout.numeric()
-            whole = {
-                name: list(map(float, layout.cells[name]))
-                for name in numeric
-                if all(map(str.isdecimal, layout.cells[name]))
-            }
-            numbering = row_numbers(whole, numeric) if layout.has_header else []
-            self._features = choose_features(
-                path, request, layout.names, numeric, set(layout.names) - set(used), numbering
-            )
-            if request.key is None:
-                self._refuse_unnamed_side_columns(whole)
-            dim, self.feature_names = len(self._features), tuple(self._features)
-            if request.key is None:
-                self._blank = [name for name in layout.names if name not in used]
-        self._spool = Spool((block.data for block in self._blocks(dim)), path)
-        count = self._spool.path.stat().st_size // (8 * dim)
-        super().__init__(self._spool.path, (count, dim), np.float64, name=str(path))
+class TextTable(LineTable):
+    has_quotes = True
 
-    def _refuse_unnamed_side_columns(self, whole: dict[str, list[float]]) -> None:
-        """Without names, a column at the edge may still plainly be row numbers or classes."""
-        if self._layout.has_header or len(self._features) < 2:
-            return
-        features, edges = set(self._features), [self._features[0], self._features[-1]]
-        integers = features & whole.keys()
-        for name in filter(integers.__contains__, edges):
-            if counts_up(whole[name]) or (integers <= set(edges) and integers != features):
+    def __init__(self, path: Path, request: Request, holds_ids: bool = False) -> None:
+        self._layout = layout = read_layout(path, holds_ids)
+        super().__init__(path, layout.names, layout.start, request.threads)
+        self.has_header = layout.has_header
+        self.known_ids = layout.names[:1] if layout.starts_with_words else ()
+        self._kinds = {name: kind_of_texts(cells) for name, cells in layout.cells.items()}
+        # They were passed over as empty, so they have to stay so.
+        is_judged = request.key is None and not request.columns
+        self._blank = [n for n, kind in self._kinds.items() if kind is Kind.BLANK and is_judged]
+
+    def kind(self, name: str) -> Kind:
+        return self._kinds[name]
+
+    def head(self, name: str) -> list[Any]:
+        cells = self._layout.cells[name]
+        if self._kinds[name] is not Kind.NUMBER:
+            return cells
+        return [
+            int(cell) if cell.lstrip("+-").isdecimal() else float(cell.replace(",", "."))
+            for cell in filter(NUMBER.fullmatch, cells)
+        ]
+
+    def blocks(self, features: Features, size: int) -> Iterator[Array]:
+        count, claimed = 0, self._layout.claimed_rows
+        for block in super().blocks(features, size):
+            count += len(block)
+            yield block
+        if claimed not in (None, count):
+            raise InputError(f"{self.name} has {count:,} rows, but its first line says {claimed:,}")
+
+    def _parse(self, chunk: bytes, names: Sequence[str], as_features: bool) -> Batch:
+        numbers = {n for n in names if as_features and self._kinds[n] in (Kind.NUMBER, Kind.BLANK)}
+        blank = [name for name in self._blank if as_features and name not in numbers]
+        wanted = {name: "float64" if name in numbers else "string" for name in [*names, *blank]}
+        columns = self._parse_somehow(chunk, wanted)
+        for name, column in zip(blank, columns[len(names) :], strict=True):
+            if column.null_count < len(column):
                 raise InputError(
-                    f"{self.name} has no header, and column {name} looks like ids or labels."
-                    " List the features in key= (--key), such as 1-4, counting from 1,"
-                    " or name that column with --label-column or --ids."
+                    f"{self.name}: the column {name!r} is empty in the first rows only."
+                    " List the features in key= (--key)."
                 )
+        if as_features or columns[0].null_count:
+            return columns[: len(names)]
+        return [integers_if_plain(column.to_numpy(zero_copy_only=False)) for column in columns]
 
-    def _batches(self, extra: str | None = None) -> Iterator[Any]:
-        """The features, and perhaps another column as text, without the empty rows."""
-        arrow, csv, compute = (
-            optional_module(f"pyarrow{m}", "tables") for m in ("", ".csv", ".compute")
-        )
-        layout = self._layout
-        number = arrow.string() if self._is_list else arrow.float64()
-        filled = [name for name in layout.names if layout.cells[name]]
-        types = dict.fromkeys(filled + self._blank, arrow.string()) | dict.fromkeys(
-            self._features, number
-        )
-        types |= {extra: arrow.string()} if extra else {}
-        block_size = max(1 << 20, 256 * len(layout.names))
+    def _parse_somehow(self, chunk: bytes, types: dict[str, str]) -> list[Any]:
+        """A line that is a whole row without quoting is a row, even if a word in it is a quote."""
+        tidy, faults = chunk, []
+        for quoted in (False, True):
+            if quoted and b'"' not in chunk:
+                break
+            with suppress(BadLine):
+                columns = self._columns(chunk, types, quoted)
+                if not columns[0].null_count:  # which might be a row of bare separators
+                    return columns
+            tidy = tidy if quoted else self._tidied(chunk)
+            try:
+                return self._columns(tidy, types, quoted)
+            except BadLine as bad:
+                faults.append(bad)
+        fault = max(reversed(faults), key=lambda bad: bad.line)  # the way that got further
+        # Rows that were emptied still count as lines.
+        lines = zip(chunk.splitlines(), tidy.splitlines(), strict=False)
+        kept = [n for n, left in enumerate(left for line, left in lines if line) if left]
+        raise BadLine(kept[min(fault.line, len(kept) - 1)], fault.fault)
+
+    def _tidied(self, chunk: bytes) -> bytes:
+        """The chunk with as many lines, but without rows of bare separators or runs of spaces."""
+        if self._layout.delimiter == " ":
+            return b"\n".join(b" ".join(line.split()) for line in chunk.splitlines()) + b"\n"
+        lines = chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n")
+        return _EMPTY_ROW.sub(b"\n", b"\n%b\n" % lines)[1:]
+
+    def _columns(self, chunk: bytes, types: dict[str, str], quoted: bool) -> list[Any]:
+        arrow, csv = (optional_module(f"pyarrow{part}", "tables") for part in ("", ".csv"))
+        layout, names, extra = self._layout, self.names, {}
+        if layout.delimiter == " " and re.match(rb"[^\r\n]* [\r\n]", chunk):  # as fastText writes
+            names, extra = [*names, _AFTER_LAST], {_AFTER_LAST: "null"}
         try:
-            reader = csv.open_csv(
-                str(self._source),
-                csv.ReadOptions(
-                    use_threads=False,
-                    block_size=block_size,
-                    skip_rows=layout.skipped_lines,
-                    column_names=layout.names,
-                ),
+            table = csv.read_csv(
+                arrow.py_buffer(chunk),
+                csv.ReadOptions(use_threads=False, block_size=len(chunk) + 1, column_names=names),
                 csv.ParseOptions(
-                    delimiter=layout.delimiter,
-                    newlines_in_values=True,
-                    invalid_row_handler=lambda row: (
-                        "error" if row.text.strip(" \t,;|\x1a") else "skip"
-                    ),
+                    delimiter=layout.delimiter, quote_char=quoted and '"', newlines_in_values=quoted
                 ),
                 csv.ConvertOptions(
-                    column_types=types,
-                    include_columns=list(types),
+                    column_types=types | extra,
+                    include_columns=[*types, *extra],
                     null_values=["", " "],
                     strings_can_be_null=True,
                     decimal_point=layout.decimal_point,
                 ),
             )
-            for batch in reader:
-                if all(column.null_count for column in batch.columns):
-                    present = np.any(
-                        [np.asarray(compute.is_valid(c)) for c in batch.columns], axis=0
-                    )
-                    batch = batch.filter(present)
-                yield batch
-        except arrow.ArrowException as error:
-            cause = re.sub(
-                r"CSV column #(\d+)",
-                lambda m: f"the column {layout.names[int(m[1])]!r}",
-                str(error),
-            )
-            raise InputError(f"{self.name}: {cause.replace('Row #', 'line ')[:300]}") from error
+        except arrow.ArrowInvalid as error:
+            raise _bad_line(str(error), names) from error
+        columns = [column.combine_chunks() for column in table.columns[: len(types)]]
+        has_quotes = not quoted and b'"' in chunk
+        return [
+            _trimmed(column, has_quotes) if kind == "string" else column
+            for column, kind in zip(columns, types.values(), strict=True)
+        ]
 
-    def _blocks(self, dim: int) -> Iterator[Array]:
-        start = 0
-        for batch in self._batches():
-            locate = counted_from(start, self.locate)
-            if self._is_list:
-                block = lists_as_rows(
-                    self._parse_lists(batch.column(self._features[0])), dim, locate
-                )
-            else:
-                columns = [arrow_values(batch.column(n), n, locate) for n in self._features]
-                block = np.stack(columns, axis=1)
-            for name in self._blank:
-                if batch.column(name).null_count < len(batch):
-                    raise InputError(
-                        f"{self.name}: the column {name!r} is empty in the first rows"
-                        " only. List the features in key= (--key)."
-                    )
-            yield np.ascontiguousarray(block)
-            start += len(block)
 
-    def _parse_lists(self, texts: Any) -> Any:
-        arrow = optional_module("pyarrow", "tables")
-        compute = optional_module("pyarrow.compute", "tables")
-        spaced = compute.utf8_trim(compute.replace_substring(texts, ",", " "), "[] \r\n")
-        try:
-            return compute.utf8_split_whitespace(spaced).cast(arrow.list_(arrow.float64()))
-        except arrow.ArrowException as error:
-            raise InputError(
-                f"{self.name}: in the column {self._features[0]!r}: {error}"
-            ) from error
+def _trimmed(texts: Any, has_quotes: bool) -> Any:
+    """Texts without the spaces around them, and the quotes that the parser was told to leave."""
+    compute = optional_module("pyarrow.compute", "tables")
+    texts = compute.ascii_trim_whitespace(texts)
+    if not has_quotes:
+        return texts
+    inner = compute.replace_substring(compute.utf8_slice_codeunits(texts, 1, -1), '""', '"')
+    return compute.if_else(compute.match_like(texts, '"%"'), inner, texts)
 
-    def column_parts(self, name: str) -> Iterator[Array]:
-        compute, start = optional_module("pyarrow.compute", "tables"), 0
-        name = find_column(self._source, name, self._layout.names)
-        for batch in self._batches(name):
-            texts = compute.utf8_trim_whitespace(batch.column(name))
-            yield integers_if_plain(arrow_values(texts, name, counted_from(start, self.locate)))
-            start += len(batch)
 
-    def files(self) -> list[Path]:
-        return [self._source]
+def _bad_line(message: str, names: Sequence[str]) -> BadLine:
+    """Arrow's message in our terms."""
+    row, column = re.search(r"Row #(\d+): ", message), re.search(r"CSV column #(\d+): ", message)
+    fault = message[row.end() :] if row else message
+    fault = re.sub(r"CSV conversion error.*? value ('.*')", r"\1 isn't a number", fault)
+    where = f"in the column {names[int(column[1])]!r}, " if column else ""
+    return BadLine(int(row[1]) - 1 if row else 0, where + fault)

@@ -1,168 +1,239 @@
-"""Working out how a CSV file is laid out, from its first lines."""
+"""Working out how delimited text is laid out, from its first lines.
+
+No library does this for files as people save them: DuckDB's, Polars's and pyarrow's readers each
+misread titles, rows of units, decimal commas or rows of bare separators without a word.
+"""
 
 import csv
-import itertools
-import operator
 import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from vqkit.errors import InputError
-from vqkit.vectors.tables import SIDE_NAME
+from vqkit.vectors.formats.lines import CHUNK_BYTES, read_chunks, read_head
+from vqkit.vectors.tables.choosing import ID_NAME, SIDE_NAME
+from vqkit.vectors.tables.kinds import NUMBER, vector_words
+from vqkit.vectors.tables.table import distinct_names
 
-_HEAD_LINES, _HEAD_CHARACTERS = 200, 1 << 17
-_NUMBER = re.compile(
-    r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE
-)
-_NUMBER_LIKE = re.compile(r"[-+−(']?[$€£]?\s?\d[\d.,'\s]*\s?[%$€£)-]?")
+_DELIMITERS = "\t;|, "  # of those that fit equally well, the first is the least likely in a value
 _MISSING = re.compile(r"|NA|n/a|#?N/A|#[A-Z/0]+[!?]|null|NULL|None|[-?.]")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_LIST = re.compile(r"\[[-+\d.,eE\s]*\d[-+\d.,eE\s]*\]")
+_NAME_OF_IDS = re.compile(rf"{ID_NAME}|(?i:neighbou?rs?([ _]?[01])?)")
+_JUDGED_ROWS, _JUDGED_COLUMNS = 12, 64  # enough to tell numbers from names, and quick
 
 
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
     decimal_point: str
-    skipped_lines: int
-    """The lines above the first row of data: titles, empty ones and the header."""
+    start: int
+    """The byte at which the rows begin, after any titles and the header."""
     names: list[str]
     """Without a header, the columns' numbers from 1."""
     has_header: bool
     cells: dict[str, list[str]]
     """The first filled cells of each column."""
-
-    def _holding(self, *patterns: re.Pattern[str]) -> list[str]:
-        """The columns in which at least half of the filled cells match a pattern."""
-        match = re.compile("|".join(p.pattern for p in patterns), re.IGNORECASE).fullmatch
-        return [
-            name
-            for name, cells in self.cells.items()
-            if cells and 2 * sum(map(bool, map(match, cells))) >= len(cells)
-        ]
-
-    def numeric(self) -> list[str]:
-        return self._holding(_NUMBER, _NUMBER_LIKE)
-
-    def lists(self) -> list[str]:
-        return self._holding(_LIST)
+    claimed_rows: int | None = None
+    """From a first line that gives the numbers of rows and columns, as word2vec's does."""
+    starts_with_words: bool = False
+    """Whether that line leaves out the first column, whose words may all be numbers."""
 
 
-def _records(lines: list[str], delimiter: str) -> list[tuple[int, int, list[str]]]:
-    """The records that aren't empty, each with its first line and the one after its last."""
-    reader, records, line = csv.reader(lines, delimiter=delimiter), [], 0
-    try:
-        for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]) and not cells[0].startswith("sep="):
-                records.append((line, reader.line_num, cells))
-            line = reader.line_num
-    except csv.Error:
-        return []
-    return records
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
 
 
-def _values(cells: list[str]) -> int:
-    return sum(bool(_NUMBER.fullmatch(cell) or _LIST.fullmatch(cell)) for cell in cells)
-
-
-def _fitness(lines: list[str], delimiter: str) -> tuple[bool, float]:
-    """Whether this delimiter splits the lines, and the share of their text that is then numbers."""
-    rows = [cells for *_, cells in _records(lines, delimiter)][-20:]
-    text = sum(len(cell) + 1 for cells in rows for cell in cells)
-    numbers = sum(len(cell) + 1 for cells in rows for cell in cells if _values([cell]))
-    splits = bool(rows) and Counter(map(len, rows)).most_common(1)[0][0] > 1 and numbers > 0
-    return splits, numbers / max(text, 1)
-
-
-def read_layout(path: Path) -> Layout:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = [*itertools.islice(file, 10), *file.readlines(_HEAD_CHARACTERS)][:_HEAD_LINES]
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8. ({error})") from error
-    delimiter = max("\t;|, ", key=lambda delimiter: _fitness(lines, delimiter))
-    records = _records(lines, delimiter)
-    with_values = [cells for *_, cells in records if _values(cells)]
-    if not with_values:
+def read_layout(path: Path, holds_ids: bool = False) -> Layout:
+    """A file that `holds_ids` needs no numbers. Only a name such as "id" then shows a header."""
+    start, lines = read_head(path)
+    later = "".join(lines[len(lines) // 3 :])
+    options = {d: _records(lines, d) for d in _DELIMITERS if d == "\t" or d in later}
+    delimiter = max(options, key=lambda delimiter: _fitness(options[delimiter]))
+    records = options[delimiter]
+    with_values = [cells for _, cells in records if any(map(_is_value, cells))]
+    if not records or not (with_values or holds_ids):
         raise InputError(f"{path} has no rows of numbers")
-    width = Counter(map(len, with_values)).most_common(1)[0][0]
-    header, first = _find_header([cells for *_, cells in records], with_values, width)
+    width = _usual_width(with_values or [cells for _, cells in records])
+    claimed = None if holds_ids else _claimed_shape(path, records, width)
+    header: list[str]
+    if claimed:
+        header, first = [], 1
+    elif not with_values:
+        is_header = any(_NAME_OF_IDS.fullmatch(cell) for cell in records[0].cells)
+        header, first = records[0].cells * is_header, int(is_header)
+    else:
+        header, first = _find_header([cells for _, cells in records], width, delimiter)
     if len(header) == width - 1 and width > 2 and all(header):  # R leaves the row names unnamed
         header = ["", *header]
-    has_header = bool(header)
-    names = (header + [""] * width)[:width] if has_header else [str(i + 1) for i in range(width)]
-    names = [
-        name if names.index(name) == i else f"{name} ({i + 1})" for i, name in enumerate(names)
-    ]
+    numbers = [str(number + 1) for number in range(width)]
+    names = distinct_names((header + [""] * width)[:width]) if header else numbers
 
-    rows = [cells for *_, cells in records[first:] if len(cells) == width]
-    cells = {name: [row[i] for row in rows if row[i]] for i, name in enumerate(names)}
-    point = _decimal_point(
-        path, [cell for row in rows for cell in row if "," in cell or "." in cell]
+    rows = [cells for _, cells in records[first:] if len(cells) == width]
+    columns = zip(*rows, strict=True) if rows else [()] * width
+    cells = {n: list(filter(None, column)) for n, column in zip(names, columns, strict=True)}
+    above = lines[: records[first].line] if first < len(records) else lines
+    return Layout(
+        delimiter,
+        _decimal_point(path, rows),
+        start + len("".join(above).encode()),
+        names,
+        bool(header),
+        cells,
+        claimed and claimed[0],
+        bool(claimed and claimed[1] < width),
     )
-    return Layout(delimiter, point, records[first][0], names, has_header, cells)
 
 
-def _find_header(
-    records: list[list[str]], with_values: list[list[str]], width: int
-) -> tuple[list[str], int]:
-    """The header, if there is one, and the number of the first record of data."""
-    full = [cells for cells in with_values if len(cells) == width]
-    numeric = [i for i in range(width) if 2 * _values([cells[i] for cells in full]) > len(full)]
-
-    def values_and_words(cells: list[str]) -> tuple[int, int]:
-        mine = [cells[i] for i in numeric if i < len(cells) and not _MISSING.fullmatch(cells[i])]
-        return _values(mine), len(mine) - _values(mine)
-
-    complete = next(
-        (
-            i
-            for i, cells in enumerate(records)
-            if len(cells) == width and values_and_words(cells)[0] == len(numeric)
-        ),
-        len(records) - 1,
-    )
-    headings = [
-        i
-        for i, cells in enumerate(records[:complete])
-        if operator.lt(*values_and_words(cells))
-        and (2 * sum(map(bool, cells)) > width or cells[0] == "")
-    ]
-    if not headings and _names_are_numbers(records[complete], records[complete + 1 :]):
-        return records[complete], complete + 1
-    if not headings:
-        return [], next(
-            i for i, cells in enumerate(records) if _values(cells) and len(cells) >= width
-        )
-    # A line of units may follow the names.
-    names = max(reversed(headings), key=lambda i: len(set(records[i]) - {""}))
-    return records[names], headings[-1] + 1
+def _records(lines: list[str], delimiter: str) -> list[_Record]:
+    """The records that aren't empty. Quotes count, unless that would swallow whole rows."""
+    if delimiter == " ":
+        lines = [re.sub("  +", " ", line) for line in lines]
+    texts = [line.strip(" \r\n") for line in lines]
+    split = [text.split(delimiter) for text in texts]
+    plain = _filled(list(enumerate(split)), needs_trim=delimiter != " " and " " in "".join(texts))
+    if '"' not in "".join(texts):
+        return plain
+    reader, found, line = csv.reader(texts, delimiter=delimiter, skipinitialspace=True), [], 0
+    longest = csv.field_size_limit(1 << 30)
+    try:
+        for cells in reader:
+            found.append((line, cells))
+            line = reader.line_num
+    finally:
+        csv.field_size_limit(longest)
+    return max(_filled(found, needs_trim=True), plain, key=_whole_rows)
 
 
-def _names_are_numbers(cells: list[str], following: list[list[str]]) -> bool:
-    """Whether a row of whole numbers is a header: a run such as 0, 1, 2 above decimals, or
-    any after "id" or "label"."""
-    numbers = [cell for cell in cells if _values([cell])]
-    if not following or not all(map(str.isdecimal, numbers)):
-        return False
-    below = {cell for line in following for cell in line}
-    if any(len(cell) > 1 and SIDE_NAME.fullmatch(cell) and cell not in below for cell in cells):
+def _filled(found: list[tuple[int, list[str]]], needs_trim: bool) -> list[_Record]:
+    if needs_trim:
+        found = [(line, [cell.strip(" ") for cell in cells]) for line, cells in found]
+    return [_Record(n, cells) for n, cells in found if any(cells) and cells[0][:4] != "sep="]
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    """Of widths that are as common, the last, since titles come first."""
+    return Counter(map(len, reversed(rows))).most_common(1)[0][0] if rows else 0
+
+
+def _whole_rows(records: list[_Record]) -> int:
+    rows = [cells for _, cells in records if any(map(_is_value, cells))]
+    return list(map(len, rows)).count(_usual_width(rows))
+
+
+def _is_value(cell: str) -> bool:
+    if NUMBER.fullmatch(cell):
         return True
-    first = int(numbers[0]) if numbers else 0
-    is_run = len(numbers) > 1 + bool(first) and numbers == [
-        str(first + i) for i in range(len(numbers))
-    ]
-    return is_run and (
-        cells[0] == "" or not any(cell.lstrip("-").isdecimal() for cell in following[0])
-    )
+    # The two ends of a long vector say enough.
+    return bool(vector_words(cell if len(cell) < 400 else _without_middle(cell)))
 
 
-def _decimal_point(path: Path, cells: list[str]) -> str:
-    with_comma = [cell for cell in cells if "," in cell and _NUMBER.fullmatch(cell)]
-    if with_comma and all(_THOUSANDS.fullmatch(cell) for cell in with_comma):
+def _without_middle(cell: str) -> str:
+    ends = re.fullmatch(r"(.{100}[^ ,;|]*[ ,;|]+).*[ ,;|]([^ ,;|].{99,})", cell[:200] + cell[-200:])
+    return ends[1] + ends[2] if ends else cell
+
+
+def _fitness(records: list[_Record]) -> tuple[bool, float, int]:
+    """Whether a delimiter finds values, the share of the text that is then values, and the length
+    of the longest vector of decimals."""
+    rows = [cells for _, cells in records[-_JUDGED_ROWS:]]
+    is_split = _usual_width(rows) > 1
+    is_bracketed = any(row[0].startswith(("[", "(", "{")) for row in rows)
+    if not is_split and not is_bracketed:  # a single column is what is left when nothing fits
+        return False, 0, 0
+    half = _JUDGED_COLUMNS // 2
+    cells = [cell for row in rows for cell in row[:half] + row[half:][-half:]]
+    values = list(filter(_is_value, cells))
+    share = (len(values) + sum(map(len, values))) / (len(cells) + sum(map(len, cells)))
+    return is_split or bool(values), share, max((v.count(".") for v in values), default=0)
+
+
+def _claimed_shape(path: Path, records: list[_Record], width: int) -> tuple[int, int] | None:
+    """The numbers of rows and columns, if the first line gives them."""
+    first = " ".join(records[0].cells).split()
+    if len(first) != 2 or not all(map(str.isdecimal, first)) or len(records) < 2:
+        return None
+    count, dim = map(int, first)
+    if dim not in (width, width - 1):
+        return None
+    if len(records[0].cells) != width:
+        return count, dim
+    # It is as wide as a row, so only the number of lines can tell.
+    lines = (line for chunk in read_chunks(path, CHUNK_BYTES) for line in chunk.splitlines())
+    if count + 1 != sum(map(bool, map(bytes.strip, lines))):
+        return None
+    if all(cell.lstrip("-").isdecimal() for _, cells in records for cell in cells):
         raise InputError(
-            f"{path}: the comma in {with_comma[0]!r} could mark decimals or thousands."
+            f"{path}: line {records[0].line + 1} could be a row, or the numbers of rows and"
+            " columns. Delete it, or put a line of names above it."
+        )
+    return count, dim
+
+
+def _find_header(records: list[list[str]], width: int, delimiter: str) -> tuple[list[str], int]:
+    """The header, if there is one, and the number of the first record of data."""
+    full = [cells for cells in records if len(cells) == width and any(map(_is_value, cells))]
+    judged = full[-_JUDGED_ROWS:]
+    numeric = [
+        i
+        for i in range(min(width, _JUDGED_COLUMNS))
+        if 2 * sum(_is_value(cells[i]) for cells in judged) > len(judged)
+    ]
+    headings: list[list[str]] = []
+    for number, cells in enumerate(records):
+        mine = [cells[i] for i in numeric if i < len(cells) and not _MISSING.fullmatch(cells[i])]
+        values = sum(map(_is_value, mine))
+        names = _without_comment_mark(cells, width)
+        is_wide = len(names) >= width - 1 if delimiter == " " else 2 * sum(map(bool, names)) > width
+        if 2 * values < len(mine) or (not mine and any(map(str.isalpha, "".join(cells)))):
+            is_remark = delimiter == " " and len(names) > width
+            if (is_wide or cells[0] == "") and not is_remark:
+                headings.append(names)
+        elif not headings and _names_are_numbers(names, records[number + 1 :], values < len(mine)):
+            headings.append(names)
+        elif headings or len(cells) >= width:
+            # A line of units may follow the names.
+            return max(reversed(headings), key=lambda n: len(set(n) - {""}), default=[]), number
+    return [], 0
+
+
+def _without_comment_mark(cells: list[str], width: int) -> list[str]:
+    """`np.savetxt` writes its header after "# "."""
+    if cells[0] == "#" and len(cells) != width:
+        return cells[1:] or [""]
+    return [cells[0].removeprefix("# "), *cells[1:]]
+
+
+def _names_are_numbers(cells: list[str], following: list[list[str]], has_words: bool) -> bool:
+    """Whether a row with numbers is a header: a run such as 0, 1, 2 that the next row doesn't
+    resemble, or any whole numbers beside "id" or "label"."""
+    numbers = list(filter(NUMBER.fullmatch, cells))
+    if not following or not numbers or not all(map(str.isdecimal, numbers)):
+        return False
+    side_names = [cell for cell in cells if len(cell) > 1 and SIDE_NAME.fullmatch(cell)]
+    if any(all(name not in row for row in following) for name in side_names):
+        return True
+    below = list(filter(NUMBER.fullmatch, following[0]))
+    if not _is_run(numbers) or len(numbers) < (2 if numbers[0] == "0" else 3):
+        return False
+    are_decimals = not all(cell.lstrip("-").isdecimal() for cell in below[-len(numbers) :])
+    is_long = len(numbers) >= 8 and numbers[0] in "01" and not _is_run(below)
+    return has_words or cells[0] == "" or are_decimals or is_long
+
+
+def _is_run(cells: list[str]) -> bool:
+    first = int(cells[0]) if cells and cells[0].isdecimal() else 0
+    return cells == [str(first + i) for i in range(len(cells))]
+
+
+def _decimal_point(path: Path, rows: list[list[str]]) -> str:
+    with_commas = (cell for row in rows if "," in "".join(row) for cell in row if "," in cell)
+    numbers = list(filter(NUMBER.fullmatch, with_commas))
+    if numbers and all(map(_THOUSANDS.fullmatch, numbers)):
+        raise InputError(
+            f"{path}: the comma in {numbers[0]!r} could mark decimals or thousands."
             " Save the numbers with a decimal point and without separators."
         )
-    return "," if with_comma else "."
+    return "," if numbers else "."
