@@ -10,11 +10,14 @@ if TYPE_CHECKING:
 
 
 def refuse_table_name(output: str, kind: str, ending: str) -> None:
-    """Refuse an output that is named like a table of rows. Such a slip might destroy one."""
+    """Refuse an output that is named like a table of rows. Such a slip might destroy one.
+
+    Names that end in .txt or .data are given to all kinds of files, and so say nothing.
+    """
     from vqkit.vectors.opening import is_readable
 
-    suffix = Path(output).suffix.lower()
-    if is_readable(Path(output)) and suffix.replace(".hdf5", ".h5") != ending:
+    suffix, allowed = Path(output).suffix.lower(), (ending, ".txt", ".data")
+    if is_readable(Path(output)) and suffix.replace(".hdf5", ".h5") not in allowed:
         raise vqkit.InputError(
             f"can't write {output}: {kind} isn't a {suffix} file. End its name in {ending}."
         )

@@ -16,7 +16,7 @@ READERS = {
     **dict.fromkeys(bigann.TYPES, "bigann.BigAnnVectors"),
     **dict.fromkeys((".hdf5", ".h5"), "hdf5.Hdf5Vectors"),
     **dict.fromkeys((".parquet", ".pq"), "parquet.ParquetTable"),
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".data", ".dat", ".vec", ".emb"), _TEXT),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".data", ".vec", ".emb"), _TEXT),
     **dict.fromkeys((".jsonl", ".ndjson"), _JSON),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow.open_arrow"),
     ".lance": "lance.open_lance",

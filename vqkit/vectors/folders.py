@@ -27,7 +27,7 @@ _SPLITS_FOR = {
 _AUDIENCE = re.compile(r"(?<![a-z])(?:public|private|heldout)(?![a-z])", re.IGNORECASE)
 _SIZE = re.compile(r"(?<![^_.-])\d+[kKMB](?![^_.-])|crop_nb_\d+")
 # Notes, ids and metadata have these names too, so they count only where there is nothing else.
-_LAST_RESORT = {".txt": 2, ".data": 1, ".dat": 1, ".jsonl": 1, ".ndjson": 1}
+_LAST_RESORT = {".txt": 2, ".data": 1, ".jsonl": 1, ".ndjson": 1}
 
 
 def find_files(name: str | os.PathLike[str], request: Request) -> tuple[list[Path], Request]:
