@@ -78,6 +78,8 @@ class Layers:
         if isinstance(core, faiss.IndexIVF):
             unused = core.direct_map.array
             fields["string_ids"] = unused.size() == 1 and unused.at(0) == _STRING_IDS_MARK
+        if isinstance(core, faiss.IndexIVFPQFastScan):
+            core.fine_quantizer = core.pq  # faiss leaves it unset in a copy, and crashes decoding
         fast_scan = isinstance(core, faiss.IndexIVFPQFastScan | faiss.IndexPQFastScan)
         return cls(core, fast_scan=fast_scan, owner=index, wrappers=tuple(wrappers), **fields)
 

@@ -89,7 +89,7 @@ class ListsFile:
         return path.exists() and os.path.samestat(path.stat(), os.fstat(self._file.fileno()))
 
     def read(self) -> bytes:
-        return b"".join(window[:] for window in windows(self._file, self.size))
+        return b"".join(bytes(window) for window in windows(self._file, 0, self.size))
 
     def fingerprint(self) -> str:
         """Tells these lists from others, without reading all of them."""
@@ -100,12 +100,12 @@ class ListsFile:
         return f"{size}-{crc:08x}"
 
     def checksum(self) -> str:
-        self._checksum = self._checksum or checksum(self._file, self.size)
+        self._checksum = self._checksum or checksum(self._file, (0, self.size))
         return self._checksum
 
     def check(self) -> None:
         """Read every byte, once, if a checksum was given for them."""
-        if self._unchecked and checksum(self._file, self.size) != self._checksum:
+        if self._unchecked and checksum(self._file, (0, self.size)) != self._checksum:
             raise InputError(f"{self._unchecked} is damaged: it fails its checksum")
         self._unchecked = None
 
@@ -167,11 +167,12 @@ class ListsFile:
         try:
             with copy:
                 private, process = self._private or (path, None)
-                if process == os.getpid() and private.stat().st_dev == path.stat().st_dev:
+                is_own = process == os.getpid() and self.is_at(private)
+                if is_own and private.stat().st_dev == path.stat().st_dev:
                     private.replace(path)
                     self._private = None
                 else:
-                    for window in windows(self._file, self.size):
+                    for window in windows(self._file, 0, self.size):
                         copy.write(window)
         except BaseException:
             path.unlink(missing_ok=True)

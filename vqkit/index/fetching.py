@@ -43,22 +43,38 @@ def keys_of(layers: Layers, numbers: Array) -> Array:
 def stored_points(layers: Layers, keys: Array, entries: Entries | None = None) -> Array:
     """Rows from their most exact codes, as `layers.outer` would give them."""
     try:
-        with serial_faiss() as faiss:
+        with serial_faiss():
             if layers.exact is not None or not layers.has_lists:
                 return np.asarray((layers.exact or layers.core).reconstruct_batch(keys))
-            entries = entries or Entries.of(layers.core, Chosen(keys))
-            order = np.argsort(entries.keys, kind="stable")
-            found = order[np.searchsorted(entries.keys[order], keys)]
-            points = np.empty((len(keys), layers.core.d), np.float32)
-            decode, pointer = layers.core.reconstruct_from_offset, faiss.swig_ptr
-            places = zip(
-                entries.lists[found].tolist(), entries.offsets[found].tolist(), strict=True
-            )
-            for point, (number, offset) in zip(points, places, strict=True):
-                decode(number, offset, pointer(point))
-            return points
+            return _from_lists(layers.core, keys, entries or Entries.of(layers.core, Chosen(keys)))
     except RuntimeError as error:
         raise InputError(f"faiss can't decode this index's rows: {faiss_cause(error)}") from error
+
+
+def _from_lists(core: Any, keys: Array, entries: Entries) -> Array:
+    order = np.argsort(entries.keys, kind="stable")
+    one = order[np.searchsorted(entries.keys, keys, sorter=order)]
+    other = order[np.searchsorted(entries.keys, keys, "right", sorter=order) - 1]
+    points, copied = _decoded(core, entries, one), np.flatnonzero(one != other)
+    if len(copied) and core.by_residual:  # the code in the nearer list has the smaller error
+        seconds = _decoded(core, entries, other[copied])
+        middles = (points[copied] + seconds) / 2
+        gaps = [
+            np.square(middles - core.quantizer.reconstruct_batch(entries.lists[at[copied]])).sum(1)
+            for at in (one, other)
+        ]
+        points[copied[gaps[1] < gaps[0]]] = seconds[gaps[1] < gaps[0]]
+    return points
+
+
+def _decoded(core: Any, entries: Entries, chosen: Array) -> Array:
+    if getattr(core, "fine_quantizer", True) is None:  # faiss would crash
+        raise RuntimeError("it doesn't know their quantizer")
+    points, pointer = np.empty((len(chosen), core.d), np.float32), load_faiss().swig_ptr
+    lists, offsets = entries.lists[chosen].tolist(), entries.offsets[chosen].tolist()
+    for point, number, offset in zip(points, lists, offsets, strict=True):
+        core.reconstruct_from_offset(number, offset, pointer(point))
+    return points
 
 
 def raw_rows(layers: Layers, points: Array) -> Array:

@@ -1,18 +1,14 @@
 """Finding ids in an index, at a cost that doesn't grow with it."""
 
-from collections.abc import Mapping
-from functools import cached_property
-from itertools import pairwise, repeat
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from vqkit.runtime.arrays import Array
-from vqkit.vectors.values import text_bytes
+from vqkit.runtime.arrays import Array, read_only
 
 _TEXT, _OFFSETS = "id_text", "id_offsets"
 _ERRORS = "surrogatepass"  # names of files may hold bytes that aren't UTF-8
-_SHORT_TEXT = 1 << 32  # bytes that uint32 offsets reach
 
 
 def distinct(numbers: Array) -> Array:
@@ -60,104 +56,119 @@ class NumberSet:
         return np.sort(np.concatenate([self._ordered[self._alive], recent]))
 
 
+def _encoded(names: Sequence[str]) -> tuple[Array, Array]:
+    """Strings as one UTF-8 text, and where each begins, with the text's length last."""
+    pieces: Sequence[Any] = names
+    if (joined := "".join(names)).isascii():
+        text = joined.encode()
+    else:
+        text = b"".join(pieces := [name.encode(errors=_ERRORS) for name in names])
+    offsets = np.zeros(len(names) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, pieces), np.int64, len(names)), out=offsets[1:])
+    return np.frombuffer(text, np.uint8), offsets
+
+
+def _appended(array: Array, used: int, values: Array) -> Array:
+    """The array with values after its first `used`. When it lacks room, it gets a quarter more."""
+    size = used + len(values)
+    if size > len(array) or not array.flags.writeable:
+        old, array = array, np.empty(size + size // 4, array.dtype)
+        array[:used] = old[:used]
+    array[used:size] = values
+    return array
+
+
 class Names:
     """String ids. A string's place is its id in faiss, and a removed one leaves its place empty.
 
-    Those from a file stay as they are stored until one is looked up, so that opening takes no
-    time, and processes share them.
+    They stay as a file keeps them, so opening one takes no time and processes share its pages. As
+    Python's strings in a dict they would take five times the memory, and half a second a million.
     """
 
-    def __init__(
-        self, names: list[str | None] | None, parts: Mapping[str, Any] | None = None
-    ) -> None:
-        self._stored: tuple[memoryview, Array] | None = None
-        if parts is None:
-            self.__dict__["_names"] = names
-        else:
-            text = memoryview(parts[_TEXT])
-            kind = "<u4" if len(text) < _SHORT_TEXT else "<u8"
-            self._stored = text, np.frombuffer(parts[_OFFSETS], kind)
+    def __init__(self, names: Sequence[str | None]) -> None:
+        self._text, self._offsets = _encoded([name or "" for name in names])
+        self._count = len(names)
+        self._table: Array | None = None
+        self._flags: Array | None = None
 
     @classmethod
     def in_parts(cls, parts: Mapping[str, Any]) -> "Names | None":
-        return cls(None, parts) if _TEXT in parts else None
+        if _TEXT not in parts:
+            return None
+        names = cls([])
+        names._text = np.frombuffer(parts[_TEXT], np.uint8)
+        names._offsets = np.frombuffer(parts[_OFFSETS], _offset_type(names._text))
+        names._count = len(names._offsets) - 1
+        return names
 
-    def parts(self) -> dict[str, Any]:
-        """All ids as one UTF-8 text, and where each begins, with the text's length last."""
-        if self._stored is not None:
-            return {_TEXT: self._stored[0], _OFFSETS: self._stored[1].view(np.uint8)}
-        pieces: list[Any] = [name or "" for name in self._names]
-        if (joined := "".join(pieces)).isascii():
-            text = joined.encode()
-        else:
-            text = b"".join(pieces := [piece.encode(errors=_ERRORS) for piece in pieces])
-        offsets = np.zeros(len(pieces) + 1, "<u4" if len(text) < _SHORT_TEXT else "<u8")
-        np.cumsum(np.fromiter(map(len, pieces), offsets.dtype), out=offsets[1:])
-        return {_TEXT: text, _OFFSETS: offsets.view(np.uint8)}
+    def parts(self) -> dict[str, Array]:
+        offsets = self._offsets[: self._count + 1]
+        text, lengths = self._text[: offsets[-1]], np.diff(offsets).astype(np.int64, copy=False)
+        if lengths[~(alive := self._alive[: self._count])].any():
+            text, offsets = text[alive.repeat(lengths)], np.r_[0, np.cumsum(lengths * alive)]
+        return {_TEXT: text, _OFFSETS: offsets.astype(_offset_type(text)).view(np.uint8)}
 
-    @cached_property
-    def _names(self) -> list[str | None]:
-        assert self._stored is not None
-        text, spans = str(self._stored[0], "utf-8", _ERRORS), pairwise(self._stored[1].tolist())
-        if text.isascii():
-            return [text[start:stop] or None for start, stop in spans]
-        return [str(self._stored[0][start:stop], "utf-8", _ERRORS) or None for start, stop in spans]
-
-    @cached_property
-    def _numbers(self) -> dict[str | None, int]:
-        numbers = dict(zip(self._names, range(len(self._names)), strict=True))
-        numbers.pop(None, None)
-        return numbers
+    @property
+    def _alive(self) -> Array:
+        if self._flags is None:
+            self._flags = np.diff(self._offsets) > 0
+        return self._flags
 
     def __len__(self) -> int:
         """The number of places, the empty ones included."""
-        return len(self._names) if self._stored is None else len(self._stored[1]) - 1
+        return self._count
 
     def held_bytes(self, looked_up: bool) -> int:
-        """The memory that they take, now or once an id has been looked up."""
-        if self._stored is None:
-            some = self._names[:: max(1, len(self) // 100)]
-            characters = len(self) * sum(len(name or "") for name in some) / max(1, len(some))
-        elif looked_up or "_names" in self.__dict__:
-            characters = len(self._stored[0])
-        else:
-            return len(self._stored[0]) + self._stored[1].nbytes
-        return text_bytes(len(self), characters)
+        """The memory that they take, now or once they have been looked up and added to."""
+        size = self._text.nbytes + self._offsets.nbytes
+        return size + (size + 40 * self._count) * (looked_up or self._table is not None)
 
     def used(self) -> Array:
         """The places that aren't empty."""
-        if self._stored is not None:
-            return np.flatnonzero(np.diff(self._stored[1]))
-        return np.flatnonzero(np.fromiter(map(bool, self._names), bool, len(self._names)))
+        return np.flatnonzero(self._alive[: self._count])
 
     def at(self, numbers: Array) -> Array:
         """The strings at these places, as objects in the same shape. -1 stays -1."""
-        flat, found = numbers.ravel(), np.empty(numbers.size, object)
-        if self._stored is None or "_names" in self.__dict__:
-            names = self._names
-            found[:] = [-1 if number < 0 else names[number] for number in flat.tolist()]
-        else:
-            text, offsets = self._stored
-            found[:] = [
-                str(text[start:stop], "utf-8", _ERRORS) if stop else -1
-                for start, stop in zip(
-                    offsets[flat].tolist(), offsets[flat + 1].tolist(), strict=True
-                )
-            ]
+        flat, text, found = numbers.ravel(), self._text.data, np.empty(numbers.size, object)
+        spans = zip(self._offsets[flat].tolist(), self._offsets[flat + 1].tolist(), strict=True)
+        found[:] = [str(text[start:stop], "utf-8", _ERRORS) if stop else -1 for start, stop in spans]
         return found.reshape(numbers.shape)
 
-    def numbers(self, names: list[str]) -> Array:
-        """The place of each string, or -1."""
-        return np.fromiter(map(self._numbers.get, names, repeat(-1)), np.int64, len(names))
+    def _hashed(self, count: int) -> Array:
+        """The table of their places, which stays half free when there are `count`."""
+        from vqkit.kernels.strings import enter_strings
 
-    def add(self, names: list[str]) -> None:
-        self._numbers.update(zip(names, range(len(self), len(self) + len(names)), strict=True))
-        self._names.extend(names)
-        self._stored = None
+        if self._table is None or 2 * count > len(self._table):
+            self._offsets = self._offsets.astype(np.int64, copy=False)
+            table = np.full(2 << count.bit_length(), -1, np.int32 if count < 1 << 29 else np.int64)
+            enter_strings(table, read_only(self._text), read_only(self._offsets), self.used())
+            self._table = table
+        return self._table
+
+    def numbers(self, names: Sequence[str]) -> Array:
+        """The place of each string, or -1."""
+        from vqkit.kernels.strings import find_strings
+
+        table, held = self._hashed(self._count), (self._text, self._offsets, self._alive)
+        return find_strings(table, *map(read_only, (*held, *_encoded(names))))
+
+    def add(self, names: Sequence[str]) -> None:
+        from vqkit.kernels.strings import enter_strings
+
+        if not names:
+            return
+        table, (text, offsets) = self._hashed(self._count + len(names)), _encoded(names)
+        count, size = self._count, int(self._offsets[self._count])
+        self._flags = _appended(self._alive, count, np.ones(len(names), bool))
+        self._text = _appended(self._text, size, text)
+        self._offsets = _appended(self._offsets, count + 1, size + offsets[1:])
+        self._count += len(names)
+        new = np.arange(count, self._count)
+        enter_strings(table, read_only(self._text), read_only(self._offsets), new)
 
     def remove(self, numbers: Array) -> None:
-        names, places = self._names, self._numbers
-        for number in numbers.tolist():
-            places.pop(names[number], None)
-            names[number] = None
-        self._stored = None
+        self._alive[numbers] = False
+
+
+def _offset_type(text: Array) -> str:
+    return "<u4" if len(text) < 1 << 32 else "<u8"

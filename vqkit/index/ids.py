@@ -18,6 +18,8 @@ def listed_ids(given: Any) -> Array:
     """From one id, several, or the Path of a file of them. A string is always an id."""
     if isinstance(given, os.PathLike):
         values = read_ids(given)
+    elif isinstance(given, str | bytes):
+        values = np.array([given], object)
     elif isinstance(given, np.ndarray) or np.isscalar(given):
         values = np.atleast_1d(given)
     elif isinstance(given, Iterable) and not hasattr(given, "__array__"):

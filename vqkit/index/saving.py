@@ -49,10 +49,17 @@ def write_index(path: PathLike, stored: Stored) -> None:
     target = check_output(path)
     stored.check()
     stored.recount()
+    try:
+        _commit(target, stored)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"can't write {path}: {_cause(error, target)}") from error
+
+
+def _commit(target: Path, stored: Stored) -> None:
     old_version, old = _describe(target)
     if old_version is not None and stored.versions.get(target, old_version) != old_version:
-        raise InputError(
-            f"can't write {path}: another writer has changed it since this index was loaded or"
+        raise FileExistsError(
+            "another writer has changed it since this index was loaded or"
             " saved, and that change would be lost. Load it again and repeat yours, save under"
             " another name, or delete the file first."
         )
@@ -82,13 +89,11 @@ def write_index(path: PathLike, stored: Stored) -> None:
             if version is not None and not temporary.exists():
                 stored.versions[target] = version
         _sync(target.parent)
-    except BaseException as error:
+    except BaseException:
         with suppress(OSError):
             temporary.unlink(missing_ok=True)
             if new_lists is not None and _lists_name(_describe(target)[1]) != new_lists.name:
                 new_lists.unlink()
-        if isinstance(error, OSError | RuntimeError):
-            raise InputError(f"can't write {path}: {_cause(error, target)}") from error
         raise
     with suppress(OSError):  # the index is saved, whatever happens to these
         _remove_side_files(target, old, _lists_name(fields))
@@ -123,7 +128,7 @@ def _sync(path: Path) -> None:
 def _describe(path: Path) -> tuple[tuple[int, ...] | None, dict[str, Any]]:
     """A file's version and its record, as far as it has them."""
     version = None
-    with suppress(OSError, ValueError, KeyError), IndexFile(path) as file:
+    with suppress(FileNotFoundError, ValueError, KeyError), IndexFile(path) as file:
         version = file.version
         return version, file.record()
     return version, {}
@@ -158,6 +163,7 @@ def _remove_side_files(target: Path, old: dict[str, Any], lists_name: str | None
     unused = {p.name for p in neighbors if ours.fullmatch(p.name) or p.name == _lists_name(old)}
     unused.discard(lists_name or "")
     if unused:  # a copy of the old index's file, such as a backup, still needs its lists
-        unused.difference_update(_lists_name(_describe(path)[1]) for path in neighbors)
+        readable = (path for path in neighbors if os.access(path, os.R_OK))
+        unused.difference_update(_lists_name(_describe(path)[1]) for path in readable)
     for name in unused:
         target.with_name(name).unlink(missing_ok=True)

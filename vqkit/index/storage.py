@@ -3,7 +3,8 @@
 Kernels are imported where they are used, since searching never needs the compiler.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +18,9 @@ from vqkit.runtime.run import Run
 
 _SHORT_LIST_BYTES = 1 << 14
 _BLOCK_ROWS = 32
-_MOST_FLAGS = 1 << 26  # ids below this are looked up in a table, which is quicker than a search
+_MANY_ENTRIES = 50_000  # reading their ids takes as long as starting threads
+_MOST_FLAGS = 1 << 26
+_GOLDEN = 0x61C8864680B583EB  # 2^64 over the golden ratio squared, for Fibonacci hashing
 
 
 def list_sizes(core: Any, numbers: list[int] | None = None) -> Array:
@@ -45,27 +48,43 @@ def stored_ids(layers: Layers) -> Array:
 
 
 class Chosen:
-    """Some of faiss's ids, to pick out among many."""
+    """Some of faiss's ids, to pick out among many.
+
+    Small ids each have a flag. Large ones share flags by a hash, and are then searched for.
+    """
 
     def __init__(self, numbers: Array) -> None:
-        self.numbers, self._flags = np.ascontiguousarray(numbers, np.int64), None
+        self.numbers = np.ascontiguousarray(numbers, np.int64)
         if (largest := int(numbers.max(initial=0))) < _MOST_FLAGS:
-            self._flags = np.zeros(largest + 2, bool)
-            self._flags[numbers] = True
+            self.factor, self.shift, self.flags = 1, 0, np.zeros(largest + 2, bool)
+            self.flags[numbers] = True
         else:
+            bits = min(26, max(16, len(numbers).bit_length() + 5))
+            self.factor, self.shift, self.flags = _GOLDEN, 64 - bits, np.zeros(1 << bits, bool)
             self.numbers = np.sort(self.numbers)
+            self.flags[self._hashed(self.numbers)] = True
+
+    def _hashed(self, ids: Array) -> Array:
+        return (ids.view(np.uint64) * np.uint64(self.factor) >> np.uint64(self.shift)).view(np.int64)
 
     def among(self, ids: Array) -> Array:
         """Which of these ids are chosen."""
-        if self._flags is not None:
-            return self._flags.take(ids, mode="clip")
-        return np.asarray(self.numbers.take(np.searchsorted(self.numbers, ids), mode="clip") == ids)
+        if self.factor == 1:
+            return self.flags.take(ids, mode="clip")
+        found: Array = self.flags.take(self._hashed(ids))
+        likely = ids[found]
+        found[found] = self.numbers.take(np.searchsorted(self.numbers, likely), mode="clip") == likely
+        return found
 
     def selector(self) -> Any:
         faiss = load_faiss()
-        if self._flags is None:
-            return faiss.IDSelectorBatch(self.numbers)
-        return faiss.IDSelectorBitmap(np.packbits(self._flags, bitorder="little"))
+        if self.factor == 1:
+            return faiss.IDSelectorBitmap(np.packbits(self.flags, bitorder="little"))
+        return faiss.IDSelectorBatch(self.numbers)
+
+
+def _addresses(pointer_of: Any, lists: Iterable[int]) -> Array:
+    return np.array([int(pointer_of(number) or 0) for number in lists], np.intp)
 
 
 class ListWriter:
@@ -76,8 +95,8 @@ class ListWriter:
         self._in_blocks = isinstance(core, load_faiss().IndexIVFFastScan)
         self._codes_at, self._ids_at, self._sizes = np.zeros((3, core.nlist), np.intp)
         self._sizes[grown] = old_sizes
-        self._codes_at[grown] = list(map(int, map(lists.get_codes, grown)))
-        self._ids_at[grown] = list(map(int, map(lists.get_ids, grown)))
+        self._codes_at[grown] = _addresses(lists.get_codes, grown)
+        self._ids_at[grown] = _addresses(lists.get_ids, grown)
         self._ids_at += self._sizes * 8
         if not self._in_blocks:
             self._codes_at += self._sizes * core.code_size
@@ -141,19 +160,40 @@ def rewriting_lists(
     core.ntotal = int(sizes.sum() + added.sum())
 
 
-def remove_from_lists(core: Any, gone: Chosen) -> None:
-    with serial_faiss():
-        core.remove_ids(gone.selector())
+def remove_from_lists(core: Any, gone: Chosen, run: Run) -> None:
+    """Remove the entries with these ids, by faiss's own pass over the lists."""
+    selector = gone.selector()
+    if run.threads == 1 or core.ntotal < _MANY_ENTRIES:
+        with serial_faiss():
+            core.remove_ids(selector)
+        return
+    # OpenMP's threads end with the thread that started them, so no later fork can hang on these.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(core.remove_ids, selector).result()
+    core.ntotal = core.invlists.compute_ntotal()
 
 
-def renumber(core: Any, first: int, numbers: Array) -> None:
-    """Give the entries with the ids from `first` up these numbers instead."""
-    lists = list_ids(core)
-    ends = np.cumsum(list(map(len, lists)))
-    found = np.flatnonzero(np.concatenate(lists) >= first)
-    for number in np.unique(np.searchsorted(ends, found, "right")).tolist():
-        moved = (ids := lists[number]) >= first
-        ids[moved] = numbers[ids[moved] - first]
+def remove_and_renumber(
+    core: Any, gone: Chosen, first: int = 2**63 - 1, numbers: Array | None = None
+) -> None:
+    """Remove the entries with these ids, in one pass that also gives others their lasting ids.
+
+    Those from `first` up get the `numbers`, and a negative one is inverted.
+    """
+    from vqkit.kernels.removal import close_gaps, mark_entries
+
+    lists, sizes = core.invlists, list_sizes(core)
+    ids_at = _addresses(lists.get_ids, range(core.nlist))
+    numbers = np.empty(0, np.int64) if numbers is None else numbers
+    chosen = read_only(gone.numbers)
+    counts = mark_entries(ids_at, sizes, gone.flags, gone.factor, gone.shift, chosen, first, numbers)
+    touched = np.flatnonzero(counts)
+    codes_at = _addresses(lists.get_codes, touched.tolist())
+    in_blocks = isinstance(core, load_faiss().IndexIVFFastScan)
+    close_gaps(ids_at[touched], codes_at, sizes[touched], core.code_size, in_blocks)
+    for number, size in zip(touched.tolist(), (sizes - counts)[touched].tolist(), strict=True):
+        lists.resize(number, size)
+    core.ntotal -= int(counts.sum())
 
 
 @contextmanager
@@ -232,10 +272,8 @@ def remove_places(layers: Layers, places: Array) -> None:
     holes, last = places[places < left], np.arange(left, len(ids))
     movers = last[~gone.among(last)]
     if layers.has_lists:
-        remove_from_lists(layers.core, gone)
-        if len(movers):
-            last[movers - left] = holes
-            renumber(layers.core, left, last)
+        last[movers - left] = holes
+        remove_and_renumber(layers.core, gone, left, last)
     for index in (layers.exact, None if layers.has_lists else layers.core):
         if index is not None:
             store = FlatStore(index)

@@ -18,6 +18,7 @@ from vqkit.index.storage import (
     Chosen,
     list_ids,
     list_sizes,
+    remove_and_renumber,
     remove_from_lists,
     remove_places,
     rewriting_lists,
@@ -52,8 +53,10 @@ def remove_rows(stored: Stored, ids: Array, missing_ok: bool, run: Run) -> int:
             none_added = np.zeros(layers.core.nlist, np.int64)
             with rewriting_lists(layers.core, none_added, Chosen(numbers), stored.lists_file):
                 run.checkpoint()
+        elif layers.id_map is None:
+            remove_from_lists(layers.core, Chosen(numbers), run)
         else:
-            _drop(layers, _entries(layers, numbers))
+            remove_places(layers, _entries(layers, numbers).numbers)
     stored.note_change(_NO_NUMBERS, [], numbers)
     return len(numbers)
 
@@ -84,11 +87,10 @@ def put_rows(
         if id_map is not None:
             id_map.resize(id_map.size() + count)
             vector_view(id_map)[-count:] = numbers
-        if gone is not None and stored.lists_file is None:
-            _drop(layers, gone)
-            if id_map is None and placement is not None:
-                for held in list_ids(layers.core, _used_lists(placement)):
-                    np.invert(held, out=held, where=held < 0)
+        if gone is not None and id_map is not None:
+            remove_places(layers, gone.numbers)
+        elif gone is not None and stored.lists_file is None:
+            remove_and_renumber(layers.core, gone)
     stored.settings = replace(stored.settings, spill_loss=settings.spill_loss)
     stored.note_change(numbers[~is_old], names, _NO_NUMBERS)
     return numbers if stored.names is None else stored.names.at(numbers)
@@ -153,13 +155,6 @@ def _entries(layers: Layers, numbers: Array) -> Chosen:
     if layers.id_map is None:
         return chosen
     return Chosen(np.flatnonzero(chosen.among(vector_view(layers.id_map))))
-
-
-def _drop(layers: Layers, gone: Chosen) -> None:
-    if layers.id_map is None:
-        remove_from_lists(layers.core, gone)
-    else:
-        remove_places(layers, gone.numbers)
 
 
 def _used_lists(placement: Placement) -> list[int]:

@@ -6,18 +6,9 @@ Within each sixteen, the first eight rows take the even bytes and the others the
 
 from typing import Any
 
-from numba import types
-
-from vqkit.kernels.jit import helper, intrinsic, kernel, unsigned
+from vqkit.kernels.jit import helper, kernel, unsigned
+from vqkit.kernels.scatter import bytes_at
 from vqkit.runtime.arrays import Array
-
-
-@intrinsic
-def _bytes_at(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(types.uint8)(types.intp), generate
 
 
 @helper
@@ -36,6 +27,16 @@ def _put(blocks: Any, slot: int, codes: Array, row: int) -> None:
         blocks[at + 16] = blocks[at + 16] & others | (code >> 4) << shift
 
 
+@helper
+def move_in_blocks(blocks: Any, source: int, target: int, code_size: int) -> None:
+    """Move a row's code to another slot, and leave zeros behind."""
+    (old, old_shift), (new, shift) = _place(source, code_size), _place(target, code_size)
+    for step in range(0, 32 * code_size, 16):
+        half = blocks[old + step] >> old_shift & 15
+        blocks[new + step] = blocks[new + step] & 0xF0 >> shift | half << shift
+        blocks[old + step] &= 0xF0 >> old_shift
+
+
 @kernel
 def scatter_blocks(
     codes: Array, lists: Array, low: int, high: int, addresses: Array, sizes: Array
@@ -44,7 +45,7 @@ def scatter_blocks(
     for row in range(len(codes)):
         if low <= lists[row] < high:
             number = unsigned(lists[row])
-            _put(_bytes_at(addresses[number]), sizes[number], codes, row)
+            _put(bytes_at(addresses[number]), sizes[number], codes, row)
             sizes[number] += 1
 
 

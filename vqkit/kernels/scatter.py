@@ -11,6 +11,30 @@ from vqkit.kernels.lanes import row_pointer
 from vqkit.runtime.arrays import Array
 
 
+def _pointer_to(kind: Any) -> Any:
+    """An intrinsic that turns an address into a pointer to values of this kind."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return intrinsic(lambda _, address: (types.CPointer(kind)(types.intp), generate))
+
+
+bytes_at, integers_at = _pointer_to(types.uint8), _pointer_to(types.int64)
+
+
+@intrinsic
+def move_bytes(_: Any, source: Any, target: Any, size: Any) -> Any:
+    """Copy bytes from one address to another, which may be the same."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        old, new = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
+        cgutils.raw_memmove(builder, new, old, args[2], 1)
+        return context.get_dummy_value()
+
+    return types.void(types.intp, types.intp, types.intp), generate
+
+
 @intrinsic
 def _copy_row(_: Any, address: Any, array: Any, row: Any) -> Any:
     """Copy `array[row]` to an address, and return the address after it."""

@@ -9,6 +9,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Any, Self
@@ -28,22 +29,27 @@ _TAIL_BYTES = 4096  # every record fits in this
 # that lost its record from one that plain faiss wrote.
 _UNUSED, _UNUSED_VALUE = slice(16, 32), struct.pack("<qq", 1 << 20, 1 << 20)
 _HEAD_MARK = b"vqkit-index-head"
+_PIECE = 1 << 20  # faiss hands over a long array in pieces of this size
 _WINDOW = 1 << 24  # mapped pages count as resident memory, so only this much is mapped at once
 
 
-def windows(file: IO[bytes], size: int) -> Iterator[mmap.mmap]:
-    """A file's first `size` bytes in pieces. It never moves the position, which forks share."""
-    for start in range(0, size, _WINDOW):
-        length = min(_WINDOW, size - start)
-        with mmap.mmap(file.fileno(), length, offset=start, access=mmap.ACCESS_READ) as window:
-            yield window
+def windows(file: IO[bytes], start: int, stop: int) -> Iterator[memoryview]:
+    """A stretch of a file, in pieces. It never moves the position, which forks share."""
+    for first in range(start - start % _WINDOW, stop if start < stop else 0, _WINDOW):
+        length = min(_WINDOW, stop - first)
+        with (
+            mmap.mmap(file.fileno(), length, offset=first, access=mmap.ACCESS_READ) as window,
+            memoryview(window)[max(0, start - first) :] as piece,
+        ):
+            yield piece
 
 
-def checksum(file: IO[bytes], size: int) -> str:
+def checksum(file: IO[bytes], *stretches: tuple[int, int]) -> str:
     """XXH3, which keeps up with memory. CRC-32 would add a third to the time of loading."""
     digest = xxhash.xxh3_64()
-    for window in windows(file, size):
-        digest.update(window)
+    for start, stop in stretches:
+        for window in windows(file, start, stop):
+            digest.update(window)
     return digest.hexdigest()
 
 
@@ -52,13 +58,29 @@ def faiss_cause(error: RuntimeError) -> str:
     return str(error).rpartition("failed: ")[2].rpartition(".cpp:")[2].lstrip("0123456789: ")
 
 
+def _write_faiss(file: IO[bytes], index: Any) -> tuple[int, int]:
+    """Write faiss's part, and return its bulk: the longest stretch that is inside one array."""
+    faiss, bulk, run_start, size = load_faiss(), (0, 0), 0, 0
+
+    def write(piece: bytes) -> int:
+        nonlocal bulk, run_start, size
+        size += file.write(piece)
+        if len(piece) < _PIECE:
+            run_start = size
+        elif size - run_start > bulk[1] - bulk[0]:
+            bulk = run_start, size
+        return len(piece)
+
+    # faiss's own writer would only print an error that comes as it closes the file.
+    faiss.write_index(index, faiss.PyCallbackIOWriter(write, _PIECE))
+    return bulk
+
+
 def write_index_file(
     file: IO[bytes], index: Any, parts: Mapping[str, Any], fields: Mapping[str, Any]
 ) -> None:
     """Fill a new file, which is open for reading too. The record gets the `fields`."""
-    faiss = load_faiss()
-    # faiss's own writer would only print an error that comes as it closes the file.
-    faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
+    bulk = _write_faiss(file, index)
     places = {"faiss": [0, file.tell()]}
     for name, data in parts.items():
         start = file.tell()
@@ -70,7 +92,12 @@ def write_index_file(
         file.write(_HEAD_MARK)
     file.seek(size)
     file.flush()
-    record = {"format_version": FORMAT_VERSION, "checksum": checksum(file, size), "parts": places}
+    record = {
+        "format_version": FORMAT_VERSION,
+        "parts": places,
+        "bulk": bulk,
+        "checksums": [checksum(file, (0, bulk[0]), (bulk[1], size)), checksum(file, bulk)],
+    }
     body = json.dumps({**record, **fields}).encode()
     file.write(body + _TRAILER.pack(len(body), zlib.crc32(body)) + _END_MARK)
     file.flush()
@@ -146,9 +173,27 @@ class IndexFile:
 
     def check(self) -> None:
         """Read every byte, if the record has a checksum for them. Format 1 has none."""
+        self._check(bulk=False)
+        self._check(bulk=True)
+
+    def _check(self, bulk: bool) -> None:
         size, record = self._body_and_record()
-        if "checksum" in record and checksum(self._file, size) != record["checksum"]:
-            raise ValueError("it fails its checksum")
+        if "checksums" in record:
+            start, stop = record["bulk"]
+            stretches = [(start, stop)] if bulk else [(0, start), (stop, size)]
+            if checksum(self._file, *stretches) != record["checksums"][bulk]:
+                raise ValueError("it fails its checksum")
+
+    def read_checked(self) -> Any:
+        """`check` and `read_faiss`. Damage in the bulk can't mislead faiss's reader, so that is
+        checked meanwhile: faiss reads one long array nearly as fast as it can be hashed."""
+        self._check(bulk=False)
+        with ThreadPoolExecutor(1) as pool:
+            checked = pool.submit(self._check, bulk=True)
+            try:
+                return self.read_faiss()
+            finally:
+                checked.result()
 
     def mapped(self) -> Array:
         """All of its bytes. The file is mapped for as long as any view of them lives."""

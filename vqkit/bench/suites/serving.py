@@ -1,0 +1,180 @@
+"""A service's daily work on an index: adding, removing, loading and filtering, beside plain faiss."""
+
+import itertools
+import math
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import vqkit
+from vqkit.bench.datasets import Dataset, load_dataset, synthetic
+from vqkit.bench.measure import brief, run_python, timed
+from vqkit.bench.report import Report, Row
+from vqkit.bench.settings import Settings
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.runtime.index_file import IndexFile
+
+_ROUNDS, _SINGLE_ADDS, _QUERIES = 5, 200, 500
+_PLAIN_UPDATE = (
+    "import sys, faiss, numpy; i = faiss.read_index(sys.argv[1]); x = numpy.load(sys.argv[2]);"
+    " i.add_with_ids(x, numpy.arange(len(x)) + 2**40); faiss.write_index(i, sys.argv[3])"
+)
+
+
+def _milliseconds(calls: Iterator[Callable[[], object]]) -> float:
+    """The median of calls that each can be made only once."""
+    times = []
+    for call in calls:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return 1000 * float(np.median(times))
+
+
+def _row(work: str, ours: float, theirs: float | None = None) -> Row:
+    return {
+        "work": work,
+        "ms": brief(ours),
+        "faiss ms": theirs and brief(theirs),
+        "ratio": theirs and brief(ours / theirs, 2),
+    }
+
+
+def _loading(path: Path, rest: float) -> list[Row]:
+    faiss = load_faiss()
+
+    def milliseconds(work: Callable[[], object]) -> float:
+        return 1000 * timed(lambda: work() is None, _ROUNDS, rest=rest)[0]
+
+    with IndexFile(path) as file:
+        checking = _row("faiss's part, checked", *map(milliseconds, (file.read_checked, file.read_faiss)))
+    return [
+        _row(
+            "load",
+            milliseconds(lambda: vqkit.load_index(path)),
+            milliseconds(lambda: faiss.read_index(str(path))),
+        ),
+        checking,
+        _row(
+            "load, mapped",
+            milliseconds(lambda: vqkit.load_index(path, mmap=True)),
+            milliseconds(lambda: faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC)),
+        ),
+    ]
+
+
+def _changing(path: Path, spare: Array, named: Callable[[Array], Any]) -> list[Row]:
+    """faiss can't add to or remove from an index with re-ranking by id, so it has no figure there."""
+    index, twin = vqkit.load_index(path), load_faiss().read_index(str(path))
+    count, batch, has_twin = len(index), len(spare), "R" not in str(index.factory).split(",")[-1]
+    fresh, old = itertools.count(count, batch), np.random.default_rng(0).permutation(count)
+    stale = (old[start : start + batch] for start in itertools.count(0, batch))
+
+    def race(work: str, rounds: int, size: int, numbers: Iterator[Array]) -> Row:
+        parts = [next(numbers)[:size] for _ in range(rounds)]
+        rows = [np.roll(spare, -turn, 0)[:size].copy() for turn in range(rounds)]
+        ours, theirs = {
+            "add": (index.add, twin.add_with_ids),
+            "remove": (lambda _, ids: index.remove(ids), lambda _, ids: twin.remove_ids(ids)),
+            "upsert": (index.upsert, lambda x, ids: (twin.remove_ids(ids), twin.add_with_ids(x, ids))),
+            "get": (lambda _, ids: index.get(ids), None),
+        }[work]
+        return _row(
+            f"{work} {size:,}",
+            _milliseconds(map(partial, [ours] * rounds, rows, list(map(named, parts)))),
+            _milliseconds(map(partial, [theirs] * rounds, rows, parts)) if has_twin and theirs else None,
+        )
+
+    new = (start + np.arange(batch) for start in fresh)
+    vqkit.load_index(path).upsert(spare, named(old[:batch]))  # loads the kernels
+    return [
+        {**race("add", 1, 1, new), "work": "add 1, the first after loading"},
+        race("add", _SINGLE_ADDS, 1, new),
+        race("add", _ROUNDS, batch, new),
+        *(
+            race(work, _ROUNDS, size, stale)
+            for work in ("remove", "upsert", "get")
+            for size in (1, batch)
+        ),
+    ]
+
+
+def _filtering(index: vqkit.Index, data: Dataset, named: Callable[[Array], Any]) -> list[Row]:
+    queries, count = data.queries[:_QUERIES], len(index)
+    order, leaning = np.random.default_rng(0).permutation(count), data.base[:count] @ data.base[0]
+    filters = {"no filter": order}
+    for share in (2, 30, 1000):
+        filters[f"1 in {share:,}, at random"] = order[: max(10, count // share)]
+        filters[f"1 in {share:,}, on one side"] = np.argsort(leaning)[: max(10, count // share)]
+    table = []
+    for name, rows in filters.items():
+        truth = Dataset("", data.base[rows], queries).truth
+        only = None if name == "no filter" else named(rows)
+        seconds, (_, found) = timed(partial(index.search, queries, only=only), 3, 1, rest=0)
+        single = timed(partial(index.search, queries[0], only=only), 3, 1, rest=0)[0]
+        places = dict(zip(np.asarray(named(rows)).tolist(), itertools.count()))
+        found = np.array([[places.get(hit, -1) for hit in line] for line in found.tolist()])
+        table.append(
+            {
+                "filter": name,
+                "recall@10": round(truth.recall(found), 3),
+                "queries a second": brief(len(queries) / seconds),
+                "one query, ms": brief(1000 * single),
+            }
+        )
+    return table
+
+
+def _command(path: Path, spare: Array) -> Row:
+    rows, output = path.with_name("spare.npy"), path.with_name("new.faiss")
+    np.save(rows, spare)
+    ours = run_python(["-m", "vqkit", "update", path, "--add", rows, "-o", output])[0]
+    theirs = run_python(["-c", _PLAIN_UPDATE, path, rows, output])[0]
+    return _row(f"vqkit update --add {len(spare):,}", 1000 * ours, 1000 * theirs)
+
+
+def _names(numbers: Array) -> list[str]:
+    return [f"doc-{number}" for number in numbers.tolist()]
+
+
+def run(settings: Settings, report: Report) -> None:
+    sizes = [2000] if settings.quick else [100_000, 1_000_000]
+    if settings.data:
+        data = load_dataset(settings.data[0], settings.key, settings.distance)
+    else:
+        data = synthetic(sizes[-1], 16 if settings.quick else 128)
+    dim = data.base.shape[1]
+    kinds: dict[str, Callable[[Array], Any]] = {
+        "Flat": np.asarray,
+        f"PQ{dim // 2}x4fs": _names,
+        f"PQ{dim // 2}x4fs,RFlat": _names,
+    }
+    for count, (codes, named) in itertools.product(sizes, kinds.items()):
+        count = min(count, len(data.base))
+        factory = f"IVF{settings.k or 1 << round(math.log2(2 * count**0.5))},{codes}"
+        title = f"{data.name}, {count:,} × {dim}, {factory}, {'string' if named is _names else 'integer'} ids"
+        if not settings.wants(title):
+            continue
+        report.working(title)
+        index = vqkit.build(
+            data.base[:count],
+            factory,
+            ids=named(np.arange(count)),
+            distance=data.distance,
+            threads=settings.threads,
+        )
+        spare = np.resize(data.queries, (count // 100, dim))
+        with tempfile.TemporaryDirectory() as folder:
+            index.save(path := Path(folder) / "index.faiss")
+            table = _loading(path, 0 if settings.quick else 0.15) + _changing(path, spare, named)
+            if named is not _names and not settings.quick:
+                table.append(_command(path, spare))
+        report.table(title, table)
+        if count == min(sizes[-1], len(data.base)) and "Flat" in codes:
+            report.table(f"Filters: {title}", _filtering(index, data, named))
