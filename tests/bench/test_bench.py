@@ -266,3 +266,13 @@ def test_the_breadth_suite_times_each_operation_at_its_peers_quality(quick):
     for line in lines:  # whatever the times are, the ratio must be the right way up
         ratio = line["peer's seconds"] / line["seconds"]
         assert line["× faster"] == pytest.approx(ratio, rel=0.02)
+
+
+def test_the_serving_suite_times_each_change_and_finds_that_filters_keep_recall(quick):
+    tables = quick("serving").record["tables"]
+    filters = [rows for title, rows in tables.items() if title.startswith("Filters")]
+    for whole, *filtered in filters:
+        assert min(row["recall@10"] for row in filtered) > whole["recall@10"] - 0.02 > 0.8
+    changes = [column(rows, "ms", "work") for rows in tables.values() if rows not in filters]
+    assert (len(filters), len(changes)) == (2, 3)
+    assert all(ms[work] > 0 for ms in changes for work in ("add 1", "remove 20", "load, mapped"))

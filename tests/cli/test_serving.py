@@ -29,7 +29,22 @@ def test_update_takes_rows_and_ids_from_tables(files):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     day = arrow.table({"name": ["doc-1", "new"], "v": list(QUERIES[:2])})
     parquet.write_table(day, "day.parquet")
-    assert "--upsert" in cli(*"update index.faiss --add day.parquet --ids name -o index.faiss".split(), status=2).stderr
+    assert (
+        "--upsert"
+        in cli(
+            *[
+                "update",
+                "index.faiss",
+                "--add",
+                "day.parquet",
+                "--ids",
+                "name",
+                "-o",
+                "index.faiss",
+            ],
+            status=2,
+        ).stderr
+    )
     for flags in ("--upsert day.parquet", "--add day.parquet --upsert"):
         facts = run(f"update index.faiss {flags} --ids name -o new.faiss")
         assert (facts["added"], facts["replaced"], facts["rows"]) == (1, 1, 1001)
@@ -65,7 +80,7 @@ def test_truth_works_with_string_ids(files, truth):
     search = "search index.faiss queries.npy --truth truth.npy --nprobe 8"
     assert run(search)["recall"] == 1
     run(f"update index.faiss --remove {NAMES[TRUE[0, 0]]} -o index.faiss")
-    assert run(search)["recall"] == pytest.approx(1 - np.mean(TRUE == TRUE[0, 0]))
+    assert run(search)["recall"] == pytest.approx(1 - np.mean(TRUE[0, 0] == TRUE))
 
 
 def test_an_index_stands_where_a_codebook_does(files):

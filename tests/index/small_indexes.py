@@ -36,7 +36,12 @@ def contents(index):
     """All that a user can see of its rows."""
     ids = index.ids
     found = index.search(ROWS[:20], 3)[1]
-    return ids.tolist(), index.get(ids).tobytes(), found.tolist(), np.ravel(index.list_sizes).tolist()
+    return (
+        ids.tolist(),
+        index.get(ids).tobytes(),
+        found.tolist(),
+        np.ravel(index.list_sizes).tolist(),
+    )
 
 
 def files_in(folder):

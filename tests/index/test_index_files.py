@@ -35,7 +35,10 @@ def test_a_released_index_opens_whole_and_goes_on_living(folder, name, mmap):
 
 
 def test_a_released_codebook_of_fast_scan_codes_keeps_its_meaning():
-    book, expected = vqkit.load_codebook(RELEASED / "fast-scan.h5"), np.load(RELEASED / "expected.npz")
+    book, expected = (
+        vqkit.load_codebook(RELEASED / "fast-scan.h5"),
+        np.load(RELEASED / "expected.npz"),
+    )
     assert np.array_equal(book.encode(expected["rows"]), expected["codes"])
     np.testing.assert_allclose(book.decode(expected["codes"]), expected["decoded"], atol=1e-5)
 
@@ -86,7 +89,7 @@ def test_string_ids_that_plain_faiss_dropped_are_missed(folder, kind):
     index.save("index.faiss")
     for theirs in (faiss.read_index("index.faiss"), index.faiss):
         faiss.write_index(theirs, "again.faiss")
-        with pytest.raises(vqkit.InputError, match="had string ids.*plain faiss"):
+        with pytest.raises(vqkit.InputError, match=r"had string ids.*plain faiss"):
             vqkit.load_index("again.faiss")
     faiss.write_index(small_index(kind, strings=False).faiss, "again.faiss")
     assert vqkit.load_index("again.faiss").ids.tolist() == list(range(600))

@@ -27,7 +27,7 @@ STEPS = {"open", "write", "flush", "truncate", "fsync", "replace", "unlink", "po
 
 @contextmanager
 def at_each_step(act):
-    """Call `act` before and after each of our calls that opens, writes, syncs, renames or deletes."""
+    """Call `act` around each of our calls that opens, writes, syncs, renames or deletes."""
 
     def watch(frame, event, function):
         if event in ("c_call", "c_return") and function.__name__ in STEPS:
@@ -62,7 +62,13 @@ def live(request, folder):
     if request.param == "released":
         width, name = 4, "strings-on-disk.faiss"
         for path in (ROOT / "tests/data/released").glob(f"{name}*"):
-            shutil.copy(path, live / (path.name if ".ivfdata" in path.name else path.name.replace(name, "index.faiss")))
+            shutil.copy(
+                path,
+                live
+                / (
+                    path.name if ".ivfdata" in path.name else path.name.replace(name, "index.faiss")
+                ),
+            )
     else:
         small_index(request.param).save(live / "index.faiss")
     np.save("more.npy", MORE[:9, :width])
@@ -121,7 +127,9 @@ class Disk:
 
     def stop_here(self, _):
         self.outcomes |= self.after_power_cut()
-        self.outcomes.add(frozenset((name, self.read(inode)) for name, inode in self.look().items()))
+        self.outcomes.add(
+            frozenset((name, self.read(inode)) for name, inode in self.look().items())
+        )
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the model is of POSIX's syncs")
@@ -226,7 +234,10 @@ def test_faiss_without_on_disk_lists_as_on_windows(folder, monkeypatch):
     vqkit.build(ROWS, "IVF4,Flat").save("index.faiss")
     for mmap in (False, True):
         assert vqkit.load_index("index.faiss", mmap=mmap).add(MORE)[0] == 600
-    for call in (lambda: vqkit.load_index("disk.faiss"), lambda: vqkit.build(ROWS, 4, on_disk=True)):
+    for call in (
+        lambda: vqkit.load_index("disk.faiss"),
+        lambda: vqkit.build(ROWS, 4, on_disk=True),
+    ):
         with pytest.raises(vqkit.InputError, match="on-disk lists, which faiss lacks here"):
             call()
 
@@ -252,6 +263,8 @@ def test_a_file_in_use_cant_be_renamed_over_as_on_windows(folder, monkeypatch, k
             mapped.remove(removed)
         mapped.save("index.faiss")
     reader, writer = (vqkit.load_index("index.faiss", mmap=mmap) for mmap in (True, False))
-    with pytest.raises(vqkit.InputError, match="Windows can't replace a file that a process has open"):
+    with pytest.raises(
+        vqkit.InputError, match="Windows can't replace a file that a process has open"
+    ):
         writer.save("index.faiss")
     assert (len(reader), files_in(folder)) == (598, ["index.faiss"])

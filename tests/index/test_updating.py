@@ -131,7 +131,11 @@ def test_an_index_can_be_emptied_and_filled_again(folder, kind):
     index = small_index(kind)
     index.remove(index.ids), index.save("index.faiss")
     index = vqkit.load_index("index.faiss")
-    assert (len(index), index.outgrown, index.search(MORE[:1], 2)[1].tolist()) == (0, None, [[-1, -1]])
+    assert (len(index), index.outgrown, index.search(MORE[:1], 2)[1].tolist()) == (
+        0,
+        None,
+        [[-1, -1]],
+    )
     index.add(MORE, NAMES[:400])
     assert index.search(MORE[7], 1)[1].tolist() == [[NAMES[7]]]
 
@@ -149,7 +153,7 @@ def test_a_direct_map_stays_right(kind, map_type):
     "factory",
     [
         *("IDMap2,Flat", "IDMap2,IVF4,Flat", "IDMap,IVF4,PQ4x4np,Refine(SQ8)", "IDMap,PQ7x4fs"),
-        *("IDMap,PCA4,IVF4,PQ4x4fs,Refine(SQfp16)", "IVF16(PQ4x4fs,RFlat),PQ8x4fsr"),
+        *("IDMap,IVF4,PQ8x4fs,Refine(SQfp16)", "IVF16(PQ4x4fs,RFlat),PQ8x4fsr"),
     ],
 )
 def test_a_plain_faiss_index_is_updated_as_faiss_itself_would_fill_it(folder, factory):
@@ -198,13 +202,16 @@ def test_rows_that_the_cap_would_hide_are_refused():
     with pytest.raises(vqkit.InputError, match=r"couldn't be found again.*Build the index again"):
         index.add(topic)
     assert contents(index) == before
+    index.nprobe = 5
     ids = index.add(topic[:250])
     assert index.list_sizes.max() == 200
     assert np.array_equal(index.search(topic[:250], 1)[1][:, 0], ids)
     index.upsert(topic[:250], ids)  # the old rows make room for the new
 
 
-@pytest.mark.parametrize(("kind", "value"), [("flat lists", 1e30), ("no lists", 1e30), ("capped", 1e-25)])
+@pytest.mark.parametrize(
+    ("kind", "value"), [("flat lists", 1e30), ("no lists", 1e30), ("capped", 1e-25)]
+)
 def test_a_row_that_could_never_be_found_is_refused_wherever_it_is(kind, value):
     index, rows = small_index(kind, strings=False), MORE.copy()
     rows[300] = value

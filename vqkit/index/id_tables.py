@@ -131,7 +131,9 @@ class Names:
         """The strings at these places, as objects in the same shape. -1 stays -1."""
         flat, text, found = numbers.ravel(), self._text.data, np.empty(numbers.size, object)
         spans = zip(self._offsets[flat].tolist(), self._offsets[flat + 1].tolist(), strict=True)
-        found[:] = [str(text[start:stop], "utf-8", _ERRORS) if stop else -1 for start, stop in spans]
+        found[:] = [
+            str(text[start:stop], "utf-8", _ERRORS) if stop else -1 for start, stop in spans
+        ]
         return found.reshape(numbers.shape)
 
     def _hashed(self, count: int) -> Array:

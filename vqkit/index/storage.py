@@ -65,7 +65,9 @@ class Chosen:
             self.flags[self._hashed(self.numbers)] = True
 
     def _hashed(self, ids: Array) -> Array:
-        return (ids.view(np.uint64) * np.uint64(self.factor) >> np.uint64(self.shift)).view(np.int64)
+        return (ids.view(np.uint64) * np.uint64(self.factor) >> np.uint64(self.shift)).view(
+            np.int64
+        )
 
     def among(self, ids: Array) -> Array:
         """Which of these ids are chosen."""
@@ -73,7 +75,9 @@ class Chosen:
             return self.flags.take(ids, mode="clip")
         found: Array = self.flags.take(self._hashed(ids))
         likely = ids[found]
-        found[found] = self.numbers.take(np.searchsorted(self.numbers, likely), mode="clip") == likely
+        found[found] = (
+            self.numbers.take(np.searchsorted(self.numbers, likely), mode="clip") == likely
+        )
         return found
 
     def selector(self) -> Any:
@@ -186,7 +190,9 @@ def remove_and_renumber(
     ids_at = _addresses(lists.get_ids, range(core.nlist))
     numbers = np.empty(0, np.int64) if numbers is None else numbers
     chosen = read_only(gone.numbers)
-    counts = mark_entries(ids_at, sizes, gone.flags, gone.factor, gone.shift, chosen, first, numbers)
+    counts = mark_entries(
+        ids_at, sizes, gone.flags, gone.factor, gone.shift, chosen, first, numbers
+    )
     touched = np.flatnonzero(counts)
     codes_at = _addresses(lists.get_codes, touched.tolist())
     in_blocks = isinstance(core, load_faiss().IndexIVFFastScan)

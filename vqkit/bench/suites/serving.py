@@ -1,4 +1,4 @@
-"""A service's daily work on an index: adding, removing, loading and filtering, beside plain faiss."""
+"""A service's daily work: adding, removing, loading and filtering, beside plain faiss."""
 
 import itertools
 import math
@@ -20,6 +20,9 @@ from vqkit.runtime.arrays import Array
 from vqkit.runtime.faiss_loader import load_faiss
 from vqkit.runtime.index_file import IndexFile
 
+Naming = Callable[[Array], Any]
+"""From the numbers of rows to their ids."""
+
 _ROUNDS, _SINGLE_ADDS, _QUERIES = 5, 200, 500
 _PLAIN_UPDATE = (
     "import sys, faiss, numpy; i = faiss.read_index(sys.argv[1]); x = numpy.load(sys.argv[2]);"
@@ -27,12 +30,12 @@ _PLAIN_UPDATE = (
 )
 
 
-def _milliseconds(calls: Iterator[Callable[[], object]]) -> float:
-    """The median of calls that each can be made only once."""
+def _milliseconds(change: Callable[[Array, Any], object], rows: list[Array], ids: Any) -> float:
+    """The median over calls that each can be made only once."""
     times = []
-    for call in calls:
+    for arguments in zip(rows, ids, strict=True):
         start = time.perf_counter()
-        call()
+        change(*arguments)
         times.append(time.perf_counter() - start)
     return 1000 * float(np.median(times))
 
@@ -53,7 +56,9 @@ def _loading(path: Path, rest: float) -> list[Row]:
         return 1000 * timed(lambda: work() is None, _ROUNDS, rest=rest)[0]
 
     with IndexFile(path) as file:
-        checking = _row("faiss's part, checked", *map(milliseconds, (file.read_checked, file.read_faiss)))
+        checking = _row(
+            "faiss's part, checked", *map(milliseconds, (file.read_checked, file.read_faiss))
+        )
     return [
         _row(
             "load",
@@ -69,43 +74,43 @@ def _loading(path: Path, rest: float) -> list[Row]:
     ]
 
 
-def _changing(path: Path, spare: Array, named: Callable[[Array], Any]) -> list[Row]:
-    """faiss can't add to or remove from an index with re-ranking by id, so it has no figure there."""
+def _changing(path: Path, spare: Array, named: Naming, threads: int | None) -> list[Row]:
+    """With re-ranking, faiss can neither add by id nor remove. It never has string ids."""
     index, twin = vqkit.load_index(path), load_faiss().read_index(str(path))
-    count, batch, has_twin = len(index), len(spare), "R" not in str(index.factory).split(",")[-1]
-    fresh, old = itertools.count(count, batch), np.random.default_rng(0).permutation(count)
+    count, batch, has_twin = len(index), len(spare), "RFlat" not in str(index.factory)
+    old = np.random.default_rng(0).permutation(count)
     stale = (old[start : start + batch] for start in itertools.count(0, batch))
+    new = (start + np.arange(batch) for start in itertools.count(count, batch))
+    ours: dict[str, Callable[[Array, Any], object]] = {
+        "add": partial(index.add, threads=threads),
+        "remove": lambda _, ids: index.remove(ids),
+        "upsert": partial(index.upsert, threads=threads),
+        "get": lambda _, ids: index.get(ids),
+    }
+    theirs: dict[str, Callable[[Array, Any], object]] = {
+        "add": twin.add_with_ids,
+        "remove": lambda _, ids: twin.remove_ids(ids),
+        "upsert": lambda rows, ids: (twin.remove_ids(ids), twin.add_with_ids(rows, ids)),
+    }
 
     def race(work: str, rounds: int, size: int, numbers: Iterator[Array]) -> Row:
-        parts = [next(numbers)[:size] for _ in range(rounds)]
-        rows = [np.roll(spare, -turn, 0)[:size].copy() for turn in range(rounds)]
-        ours, theirs = {
-            "add": (index.add, twin.add_with_ids),
-            "remove": (lambda _, ids: index.remove(ids), lambda _, ids: twin.remove_ids(ids)),
-            "upsert": (index.upsert, lambda x, ids: (twin.remove_ids(ids), twin.add_with_ids(x, ids))),
-            "get": (lambda _, ids: index.get(ids), None),
-        }[work]
+        ids = [next(numbers)[:size] for _ in range(rounds)]
+        rows = [spare.take(np.arange(size) + turn, 0, mode="wrap") for turn in range(rounds)]
+        time.sleep(count * 1e-7)  # faiss's threads keep spinning for a while
         return _row(
             f"{work} {size:,}",
-            _milliseconds(map(partial, [ours] * rounds, rows, list(map(named, parts)))),
-            _milliseconds(map(partial, [theirs] * rounds, rows, parts)) if has_twin and theirs else None,
+            _milliseconds(ours[work], rows, list(map(named, ids))),
+            _milliseconds(theirs[work], rows, ids) if has_twin and work in theirs else None,
         )
 
-    new = (start + np.arange(batch) for start in fresh)
     vqkit.load_index(path).upsert(spare, named(old[:batch]))  # loads the kernels
-    return [
-        {**race("add", 1, 1, new), "work": "add 1, the first after loading"},
-        race("add", _SINGLE_ADDS, 1, new),
-        race("add", _ROUNDS, batch, new),
-        *(
-            race(work, _ROUNDS, size, stale)
-            for work in ("remove", "upsert", "get")
-            for size in (1, batch)
-        ),
-    ]
+    table = [{**race("add", 1, 1, new), "work": "add 1, the first after loading"}]
+    table += [race("add", _SINGLE_ADDS, 1, new), race("add", _ROUNDS, batch, new)]
+    works = itertools.product(("remove", "upsert", "get"), (1, batch))
+    return table + [race(work, _ROUNDS, size, stale) for work, size in works]
 
 
-def _filtering(index: vqkit.Index, data: Dataset, named: Callable[[Array], Any]) -> list[Row]:
+def _filtering(index: vqkit.Index, data: Dataset, named: Naming) -> list[Row]:
     queries, count = data.queries[:_QUERIES], len(index)
     order, leaning = np.random.default_rng(0).permutation(count), data.base[:count] @ data.base[0]
     filters = {"no filter": order}
@@ -150,7 +155,7 @@ def run(settings: Settings, report: Report) -> None:
     else:
         data = synthetic(sizes[-1], 16 if settings.quick else 128)
     dim = data.base.shape[1]
-    kinds: dict[str, Callable[[Array], Any]] = {
+    kinds: dict[str, Naming] = {
         "Flat": np.asarray,
         f"PQ{dim // 2}x4fs": _names,
         f"PQ{dim // 2}x4fs,RFlat": _names,
@@ -158,7 +163,8 @@ def run(settings: Settings, report: Report) -> None:
     for count, (codes, named) in itertools.product(sizes, kinds.items()):
         count = min(count, len(data.base))
         factory = f"IVF{settings.k or 1 << round(math.log2(2 * count**0.5))},{codes}"
-        title = f"{data.name}, {count:,} × {dim}, {factory}, {'string' if named is _names else 'integer'} ids"
+        kind = "string" if named is _names else "integer"
+        title = f"{data.name}, {count:,} × {dim}, {factory}, {kind} ids"
         if not settings.wants(title):
             continue
         report.working(title)
@@ -172,7 +178,9 @@ def run(settings: Settings, report: Report) -> None:
         spare = np.resize(data.queries, (count // 100, dim))
         with tempfile.TemporaryDirectory() as folder:
             index.save(path := Path(folder) / "index.faiss")
-            table = _loading(path, 0 if settings.quick else 0.15) + _changing(path, spare, named)
+            table = _loading(path, 0 if settings.quick else 0.15) + _changing(
+                path, spare, named, settings.threads
+            )
             if named is not _names and not settings.quick:
                 table.append(_command(path, spare))
         report.table(title, table)
