@@ -22,6 +22,7 @@ from vqkit.bench.datasets import DOWNLOADS, load_dataset
 from vqkit.bench.download import cache_folder, download
 from vqkit.bench.measure import rows_read
 from vqkit.bench.settings import Settings
+from vqkit.bench.suites import switching
 from vqkit.index.recall import Truth
 
 
@@ -276,3 +277,19 @@ def test_the_serving_suite_times_each_change_and_finds_that_filters_keep_recall(
     changes = [column(rows, "ms", "work") for rows in tables.values() if rows not in filters]
     assert (len(filters), len(changes)) == (2, 3)
     assert all(ms[work] > 0 for ms in changes for work in ("add 1", "remove 20", "load, mapped"))
+
+
+def test_the_switching_suite_finds_the_peers_quality(quick):
+    titled = quick("switching", "--threads", 1)
+    for part, most in {"faiss.Kmeans": 0.5, "scikit-learn": 1, "semantic": 2}.items():
+        assert max(line.get("% more error", -100) for line in titled(part)) < most
+    for line in titled("training and adding") + titled("each kind"):
+        assert line["recall"] > line["faiss's recall"] - 0.02
+    collisions = column(titled("semantic"), "collisions", "work")
+    assert collisions["levels"] > collisions["levels, unique"] == 0
+
+
+@pytest.mark.parametrize("dim", [16, 96, 128, 384, 784])
+def test_faiss_takes_each_of_the_twenty_factory_strings(dim):
+    factories = {switching.factory_for(pattern, dim, 512) for pattern in switching.FACTORIES}
+    assert len([faiss.index_factory(dim, factory) for factory in factories]) == 20

@@ -11,6 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import vqkit
+from vqkit.bench import stand_ins
 from vqkit.bench.datasets import Dataset, load_dataset, synthetic
 from vqkit.bench.formats import FORMATS
 from vqkit.bench.kernel_rate import kernel_rate
@@ -48,6 +49,7 @@ _PEER_SCRIPTS = {
         " i.add(x); faiss.write_index(i, out)"
     ),
     "search": "numpy.save(out, faiss.read_index(sys.argv[3]).search(x, 10)[1])",
+    "levels": "numpy.save(out, faiss.read_index(sys.argv[4]).sa_encode(x))",
 }
 
 
@@ -73,6 +75,7 @@ def run(settings: Settings, report: Report) -> None:
     parts = {
         "training": _training,
         "operations": _operations,
+        "stand-ins": _stand_ins,
         "formats": _formats,
         "commands": _commands,
     }
@@ -133,7 +136,8 @@ def _training(settings: Settings, folder: Path) -> Iterator[Row]:
         )
     for name in settings.data:
         data = load_dataset(name, settings.key)
-        yield _train_beside_peers(data, settings.k or 256, settings.thread_count)
+        for k in settings.ks or [256]:
+            yield _train_beside_peers(data, k, settings.thread_count)
 
 
 def _operations(settings: Settings, folder: Path) -> Iterator[Row]:
@@ -248,6 +252,12 @@ def _operations(settings: Settings, folder: Path) -> Iterator[Row]:
         )
 
 
+def _stand_ins(settings: Settings, folder: Path) -> Iterator[Row]:
+    for count, dim, k in [(1000, 16, 8), (100_000, 128, 256)][: 1 if settings.quick else None]:
+        for work, ours, peer, theirs in stand_ins.pairs(count, dim, k):
+            yield _race(work, f"{count:,} × {dim}, k = {k:,}", ours, peer, theirs)
+
+
 def _formats(settings: Settings, folder: Path) -> Iterator[Row]:
     rows = synthetic(500 if settings.quick else 200_000, 128).base
     for name, (write, peer, read) in FORMATS.items():
@@ -282,15 +292,18 @@ def _commands(settings: Settings, folder: Path) -> Iterator[Row]:
             "assign": [book, data, "-o", out],
             "build": [data, "-k", 256, "-o", index],
             "search": [index, folder / "queries.npy", "-o", out],
+            "levels": [folder / "rq.h5", data, "-o", out],
         }
+        if not settings.quick:
+            (residual := vqkit.train(data, "RQ3x8")).save(folder / "rq.h5")
+            vqkit.export(residual, folder / "rq.faiss")
         for command, arguments in list(commands.items())[: 1 if settings.quick else None]:
             script = (
                 "import faiss, numpy, sys; x, out = numpy.load(sys.argv[1]),"
                 f" sys.argv[2]; {_PEER_SCRIPTS[command]}"
             )
-            theirs = process(
-                "-c", script, arguments[1] if command == "search" else data, out, index
-            )
+            rows = arguments[1] if command == "search" else data
+            theirs = process("-c", script, rows, out, index, folder / "rq.faiss")
             yield _line(
                 f"vqkit {command}",
                 f"{count:,} × 128, whole process",
