@@ -70,3 +70,23 @@ def test_lance_searches_with_our_tables(tmp_path, factory, distance):
 def test_what_lance_cant_express_is_refused(tmp_path, factory, distance, fault):
     with pytest.raises(vqkit.InputError, match=fault):
         vqkit.export(vqkit.train(ROWS, factory, distance=distance), tmp_path / "rows.lance")
+
+
+def test_lance_columns_of_tensors_and_of_bfloat16(tmp_path):
+    lance, arrow = pytest.importorskip("lance"), pytest.importorskip("pyarrow")
+    rounded = ROWS.astype(pytest.importorskip("ml_dtypes").bfloat16)
+    halves = pytest.importorskip("lance.arrow").BFloat16Array.from_numpy(rounded.ravel())
+    columns = {
+        "tensor": arrow.FixedShapeTensorArray.from_numpy_ndarray(ROWS),
+        "brain": arrow.FixedSizeListArray.from_arrays(halves, 16),
+    }
+    lance.write_dataset(arrow.table(columns), path := tmp_path / "rows.lance")
+    book = vqkit.train(path, "IVF8,PQ4", key="tensor")
+    vqkit.export(book, path, key="tensor")
+    nearest = {"column": "tensor", "q": ROWS[7], "k": 10}
+    assert (
+        7 in lance.dataset(path).to_table(nearest=nearest, with_row_id=True)["_rowid"].to_pylist()
+    )
+    assert np.array_equal(vqkit.open_vectors(path, "brain")[5:], rounded[5:].astype("f4"))
+    with pytest.raises(vqkit.InputError, match="bfloat16, which Lance can't index"):
+        vqkit.export(book, path, key="brain")

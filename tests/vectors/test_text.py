@@ -127,6 +127,27 @@ def test_a_vector_with_a_separator_of_its_own_is_whole(tmp_path, form, dim):
     assert np.array_equal(opened(tmp_path, text)[:], ROWS[:, :dim])
 
 
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize(
+    ("names", "cells"), [("date", "1 May 2024"), ("", "w,1 May 2024"), ("name", "Apollo 13")]
+)
+def test_text_that_ends_in_a_number_starts_no_vector(tmp_path, separator, names, cells):
+    text = [f"{names},a,b,c"] * bool(names) + [f"{cells},{joined(r[:3], ',')}" for r in ROWS]
+    assert np.array_equal(opened(tmp_path, "\n".join(text).replace(",", separator))[:], ROWS[:, :3])
+
+
+def test_vectors_that_numpy_printed_on_many_lines(tmp_path):
+    rows = blobs(30, 768).round(3)
+    text = "".join(f'"{row}",{n}\n' for n, row in enumerate(rows))
+    assert np.allclose(opened(tmp_path, "embedding,n\n" + text)[:], rows)
+
+
+def test_a_row_of_totals_is_refused(tmp_path):
+    rows = [f"w,{joined(row, ',')}" for row in [*ROWS[:, :2], ROWS[:, :2].sum(axis=0).round(4)]]
+    with pytest.raises(vqkit.InputError, match="row of totals"):
+        opened(tmp_path, "\n".join(["name,a,b", *rows]))
+
+
 @pytest.mark.parametrize("form", ["w,[{}]", "w={}"])
 def test_values_that_are_stuck_to_other_text_are_not_dropped(tmp_path, form):
     with pytest.raises(vqkit.InputError, match="can't read as one vector"):

@@ -9,6 +9,7 @@ from vqkit.codebook.codes.product import PQ_CENTERS, ProductCodes
 from vqkit.errors import InputError, optional_module, reading
 from vqkit.runtime.arrays import Array
 from vqkit.vectors.request import Request
+from vqkit.vectors.tables.kinds import is_bfloat16_list, stored_type
 
 
 def _lance_tables(book: Codebook) -> tuple[str, Array, Array]:
@@ -48,12 +49,18 @@ def index_lance(book: Codebook, path: Path, key: str | None) -> str:
         )
     with reading(path, "a Lance dataset", ValueError):
         dataset = lance.dataset(path)
-    types = {field.name: field.type for field in dataset.schema if hasattr(field.type, "list_size")}
+    stored = {field.name: stored_type(field.type) for field in dataset.schema}
+    types = {name: kind for name, kind in stored.items() if hasattr(kind, "list_size")}
     column = Request(key).choose(path, "column", types)
     if types[column].list_size != book.dim:
         raise InputError(
             f"the column {column!r} of {path} has {types[column].list_size} values,"
             f" but the codebook has {book.dim}"
+        )
+    if is_bfloat16_list(types[column]):
+        raise InputError(
+            f"the column {column!r} of {path} holds bfloat16, which Lance can't index."
+            " Store it as float16 or float32, or build a faiss index of the dataset."
         )
     dtype = np.dtype(types[column].value_type.to_pandas_dtype())
     try:

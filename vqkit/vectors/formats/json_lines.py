@@ -10,6 +10,7 @@ from vqkit.errors import InputError, optional_module
 from vqkit.vectors.formats.lines import BadLine, LineTable, read_head
 from vqkit.vectors.request import Request
 from vqkit.vectors.tables.cells import Batch
+from vqkit.vectors.tables.table import HEAD_ROWS
 
 _BARE_LIST = "vectors"
 
@@ -19,7 +20,9 @@ class JsonLinesTable(LineTable):
 
     def __init__(self, path: Path, request: Request) -> None:
         start, lines = read_head(path)
-        records = [_record(path, n, line) for n, line in enumerate(lines, 1) if line.strip()]
+        records = [
+            _record(path, n, line) for n, line in enumerate(lines[:HEAD_ROWS], 1) if line.strip()
+        ]
         if not records:
             raise InputError(f"{path} has no rows")
         self._is_bare = isinstance(records[0], list)

@@ -66,13 +66,14 @@ def _end_outside_quotes(text: bytes, end: int) -> int:
 def read_head(path: Path) -> tuple[int, list[str]]:
     """The first lines with their ends, and the byte at which they start."""
     lines: list[bytes] = []
-    for chunk in read_chunks(path, _HEAD_BYTES):
+    for chunk in read_chunks(path, _HEAD_BYTES, quoted=True):
         lines += chunk.splitlines(keepends=True)
         if len(lines) >= _FEWEST_HEAD_LINES:
             break
     start = len(_BYTE_ORDER_MARK) if lines and lines[0].startswith(_BYTE_ORDER_MARK) else 0
+    ends_in_quotes = b"".join(lines[:HEAD_ROWS]).count(b'"') % 2
     try:
-        texts = [line.decode() for line in lines[:HEAD_ROWS]]
+        texts = [line.decode() for line in (lines if ends_in_quotes else lines[:HEAD_ROWS])]
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8. ({error})") from error
     return start, [text.removeprefix("\ufeff") for text in texts[:1]] + texts[1:]

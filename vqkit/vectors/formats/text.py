@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vqkit.errors import InputError, optional_module
 from vqkit.runtime.arrays import Array
 from vqkit.vectors.formats.lines import BadLine, LineTable
@@ -16,6 +18,7 @@ from vqkit.vectors.tables.kinds import NUMBER, Kind, kind_of_texts
 from vqkit.vectors.values import integers_if_plain
 
 _EMPTY_ROW = re.compile(rb'\n(?:[ \t,;|\x1a]|"")+(?=[\r\n])')
+_SUMMED_COLUMNS = 4  # enough to know a spreadsheet's row of totals
 _AFTER_LAST = "\n"  # the name of the empty column that a separator at the end of each line makes
 
 
@@ -46,11 +49,17 @@ class TextTable(LineTable):
 
     def blocks(self, features: Features, size: int) -> Iterator[Array]:
         count, claimed = 0, self._layout.claimed_rows
+        sums = last = np.zeros(1)
         for block in super().blocks(features, size):
-            count += len(block)
+            summed = block[:, :_SUMMED_COLUMNS]
+            with np.errstate(all="ignore"):
+                count, sums, last = count + len(block), sums + summed.sum(axis=0), summed[-1]
             yield block
         if claimed not in (None, count):
             raise InputError(f"{self.name} has {count:,} rows, but its first line says {claimed:,}")
+        could_be_totals = self.has_header and count > 8 and np.count_nonzero(last) > 1
+        if could_be_totals and np.isfinite(sums).all() and np.allclose(sums / 2, last, 1e-4, 0):
+            raise InputError(f"{self.name} ends in a row of totals. Delete that row.")
 
     def _parse(self, chunk: bytes, names: Sequence[str], as_features: bool) -> Batch:
         numbers = {n for n in names if as_features and self._kinds[n] in (Kind.NUMBER, Kind.BLANK)}

@@ -15,7 +15,7 @@ from vqkit.errors import InputError
 from vqkit.vectors.formats.lines import CHUNK_BYTES, read_chunks, read_head
 from vqkit.vectors.tables.choosing import ID_NAME, SIDE_NAME
 from vqkit.vectors.tables.kinds import NUMBER, vector_words
-from vqkit.vectors.tables.table import distinct_names
+from vqkit.vectors.tables.table import HEAD_ROWS, distinct_names
 
 _DELIMITERS = "\t;|, "  # of those that fit equally well, the first is the least likely in a value
 _MISSING = re.compile(r"|NA|n/a|#?N/A|#[A-Z/0]+[!?]|null|NULL|None|[-?.]")
@@ -50,8 +50,10 @@ def read_layout(path: Path, holds_ids: bool = False) -> Layout:
     """A file that `holds_ids` needs no numbers. Only a name such as "id" then shows a header."""
     start, lines = read_head(path)
     later = "".join(lines[len(lines) // 3 :])
-    options = {d: _records(lines, d) for d in _DELIMITERS if d == "\t" or d in later}
-    delimiter = max(options, key=lambda delimiter: _fitness(options[delimiter]))
+    # An id may have spaces, as in "Apollo 13".
+    delimiters = _DELIMITERS.strip(" ") if holds_ids and path.suffix != ".txt" else _DELIMITERS
+    options = {d: _records(lines, d) for d in delimiters if d == "\t" or d in later}
+    delimiter = max(options, key=lambda delimiter: _fitness(options[delimiter], delimiter))
     records = options[delimiter]
     with_values = [cells for _, cells in records if any(map(_is_value, cells))]
     if not records or not (with_values or holds_ids):
@@ -71,7 +73,7 @@ def read_layout(path: Path, holds_ids: bool = False) -> Layout:
     numbers = [str(number + 1) for number in range(width)]
     names = distinct_names((header + [""] * width)[:width]) if header else numbers
 
-    rows = [cells for _, cells in records[first:] if len(cells) == width]
+    rows = [cells for _, cells in records[first:] if len(cells) == width][:HEAD_ROWS]
     columns = zip(*rows, strict=True) if rows else [()] * width
     cells = {n: list(filter(None, column)) for n, column in zip(names, columns, strict=True)}
     above = lines[: records[first].line] if first < len(records) else lines
@@ -92,11 +94,13 @@ def _records(lines: list[str], delimiter: str) -> list[_Record]:
     if delimiter == " ":
         lines = [re.sub("  +", " ", line) for line in lines]
     texts = [line.strip(" \r\n") for line in lines]
-    split = [text.split(delimiter) for text in texts]
-    plain = _filled(list(enumerate(split)), needs_trim=delimiter != " " and " " in "".join(texts))
-    if '"' not in "".join(texts):
+    whole = "".join(texts)
+    has_blanks = any(blank != delimiter and blank in whole for blank in " \t")
+    plain = _filled([(n, text.split(delimiter)) for n, text in enumerate(texts)], has_blanks)
+    if '"' not in whole:
         return plain
-    reader, found, line = csv.reader(texts, delimiter=delimiter, skipinitialspace=True), [], 0
+    reader = csv.reader((f"{text}\n" for text in texts), delimiter=delimiter, skipinitialspace=True)
+    found, line = [], 0
     longest = csv.field_size_limit(1 << 30)
     try:
         for cells in reader:
@@ -104,12 +108,12 @@ def _records(lines: list[str], delimiter: str) -> list[_Record]:
             line = reader.line_num
     finally:
         csv.field_size_limit(longest)
-    return max(_filled(found, needs_trim=True), plain, key=_whole_rows)
+    return max(_filled(found, needs_trim=True), plain, key=_evenness)
 
 
 def _filled(found: list[tuple[int, list[str]]], needs_trim: bool) -> list[_Record]:
     if needs_trim:
-        found = [(line, [cell.strip(" ") for cell in cells]) for line, cells in found]
+        found = [(line, [cell.strip(" \t") for cell in cells]) for line, cells in found]
     return [_Record(n, cells) for n, cells in found if any(cells) and cells[0][:4] != "sep="]
 
 
@@ -118,9 +122,10 @@ def _usual_width(rows: list[list[str]]) -> int:
     return Counter(map(len, reversed(rows))).most_common(1)[0][0] if rows else 0
 
 
-def _whole_rows(records: list[_Record]) -> int:
-    rows = [cells for _, cells in records if any(map(_is_value, cells))]
-    return list(map(len, rows)).count(_usual_width(rows))
+def _evenness(records: list[_Record]) -> tuple[int, int]:
+    """Minus the number of records that have another width than most, and the number of all."""
+    widths = [len(cells) for _, cells in records]
+    return widths.count(_usual_width([cells for _, cells in records])) - len(widths), len(widths)
 
 
 def _is_value(cell: str) -> bool:
@@ -135,19 +140,23 @@ def _without_middle(cell: str) -> str:
     return ends[1] + ends[2] if ends else cell
 
 
-def _fitness(records: list[_Record]) -> tuple[bool, float, int]:
-    """Whether a delimiter finds values, the share of the text that is then values, and the length
-    of the longest vector of decimals."""
+def _fitness(records: list[_Record], delimiter: str) -> tuple[bool, int, float, int]:
+    """In order of weight: whether a delimiter finds values, how few lines it gives another width,
+    the share of the text that is then values, and the length of the longest vector."""
     rows = [cells for _, cells in records[-_JUDGED_ROWS:]]
-    is_split = _usual_width(rows) > 1
-    is_bracketed = any(row[0].startswith(("[", "(", "{")) for row in rows)
-    if not is_split and not is_bracketed:  # a single column is what is left when nothing fits
-        return False, 0, 0
     half = _JUDGED_COLUMNS // 2
     cells = [cell for row in rows for cell in row[:half] + row[half:][-half:]]
     values = list(filter(_is_value, cells))
+    if _usual_width(rows) < 2:  # a single column of numbers is what is left when nothing fits
+        values = [value for value in values if value.startswith(("[", "(", "{"))]
+    if delimiter == " ":  # as in "a,1 May 2024,0.5,1.5", whose end would pass for a vector
+        text = "".join(set(cells) - set(values))
+        marks = [mark for mark in "\t;|," if mark in text]
+        values = [v for v in values if NUMBER.fullmatch(v) or not any(m in v for m in marks)]
+    if not values:
+        return False, _evenness(records)[0] if _usual_width(rows) > 1 else -HEAD_ROWS, 0, 0
     share = (len(values) + sum(map(len, values))) / (len(cells) + sum(map(len, cells)))
-    return is_split or bool(values), share, max((v.count(".") for v in values), default=0)
+    return True, _evenness(records)[0], share, max(value.count(".") for value in values)
 
 
 def _claimed_shape(path: Path, records: list[_Record], width: int) -> tuple[int, int] | None:
