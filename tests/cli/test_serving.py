@@ -74,7 +74,7 @@ def test_hits_are_filtered_and_carry_the_queries_ids(files):
     assert "no place" in cli(*search.split(), "-o", "hits.npy", status=2).stderr
 
 
-@pytest.mark.parametrize("truth", [TRUE], ids=["row numbers"])
+@pytest.mark.parametrize("truth", [TRUE, NAMES[TRUE]], ids=["row numbers", "ids"])
 def test_truth_works_with_string_ids(files, truth):
     np.save("truth.npy", truth)
     search = "search index.faiss queries.npy --truth truth.npy --nprobe 8"

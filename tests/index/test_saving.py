@@ -22,12 +22,23 @@ import vqkit
 from helpers import ROOT
 from vqkit.cli.serving import update
 
-STEPS = {"open", "write", "flush", "truncate", "fsync", "replace", "unlink", "posix_fallocate"}
+STEPS = {
+    "open",
+    "write",
+    "flush",
+    "truncate",
+    "fsync",
+    "replace",
+    "link",
+    "unlink",
+    "posix_fallocate",
+}
 
 
 @contextmanager
-def at_each_step(act):
+def at_each_step(act, every_write=True):
     """Call `act` around each of our calls that opens, writes, syncs, renames or deletes."""
+    writes = itertools.count()
 
     def watch(frame, event, function):
         if event in ("c_call", "c_return") and function.__name__ in STEPS:
@@ -36,6 +47,8 @@ def at_each_step(act):
                 sys.modules[os.name],
                 sys.modules["_io"],
             )
+            if frame.f_code.co_name == "write" and not every_write and next(writes) % 40 > 1:
+                return  # faiss's part takes dozens of writes, which are all alike
             while frame is not None and "filelock" not in frame.f_code.co_filename:
                 frame = frame.f_back
             if is_io and frame is None:
@@ -151,7 +164,11 @@ def test_a_kill_or_power_cut_at_any_step_leaves_the_old_index_or_the_new(live, f
         assert not list(folder.glob("left/.index.faiss*"))
 
 
-@pytest.mark.parametrize("fault", [KeyboardInterrupt, OSError])
+@pytest.mark.parametrize(
+    ("live", "fault"),
+    [("flat lists", KeyboardInterrupt), ("on disk", KeyboardInterrupt), ("released", OSError)],
+    indirect=["live"],
+)
 def test_a_fault_at_any_step_of_a_save_leaves_one_index_whole(live, folder, fault, monkeypatch):
     monkeypatch.setattr(os, "fsync", abs)  # only for speed
     monkeypatch.setitem(globals(), "STEPS", STEPS | {"abs"})
@@ -165,7 +182,7 @@ def test_a_fault_at_any_step_of_a_save_leaves_one_index_whole(live, folder, faul
             if (is_before or fault is KeyboardInterrupt) and next(steps) == step:
                 raise fault(errno.ENOSPC, "No space left on device")
 
-        with suppress(KeyboardInterrupt, vqkit.InputError), at_each_step(fail):
+        with suppress(KeyboardInterrupt, vqkit.InputError), at_each_step(fail, every_write=False):
             index.save(live / "index.faiss")
         outcomes.add(seen(live))
         index.save(live / "index.faiss")  # the index in memory is unharmed
@@ -222,10 +239,28 @@ def test_saving_over_an_index_removes_its_side_files(live):
     ids = reader.ids
     before = reader.get(ids)
     run_update()
-    assert len(files_in(live)) == 1 + (reader._stored.lists_file is not None)
+    on_disk = reader._stored.lists_file is not None
+    assert files_in(live) == ["index.faiss", "index.faiss.ivfdata"][: 1 + on_disk]
     small_index("no lists", strings=False).save(live / "index.faiss")
     assert files_in(live) == ["index.faiss"]
     assert np.array_equal(reader.get(ids), before)
+
+
+def test_rebuilt_lists_keep_the_name_that_was_asked_for(folder):
+    for rows in (ROWS, MORE):
+        vqkit.build(rows, "IVF4,Flat", on_disk="lists.ivfdata").save("index.faiss")
+        assert files_in(folder) == ["index.faiss", "lists.ivfdata"]
+    theirs = faiss.read_index("index.faiss", faiss.IO_FLAG_ONDISK_SAME_DIR)
+    assert theirs.search(MORE[5:6], 1)[1].tolist() == [[5]]
+
+
+def test_threads_may_save_one_index_under_several_names(folder):
+    index, names = small_index("on disk"), [f"{number}.faiss" for number in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(index.save, names))
+    for name in names:
+        assert f"{name}.ivfdata".encode() in Path(name).read_bytes()[:2000]
+        assert len(vqkit.load_index(name)) == 600
 
 
 def test_faiss_without_on_disk_lists_as_on_windows(folder, monkeypatch):

@@ -52,7 +52,7 @@ def test_ctrl_c_anywhere_in_a_change_leaves_all_of_it_or_nothing(kind, change):
             sys.settrace(None)
             if next(lines) <= line:
                 break
-            time.sleep(5)  # the signal is on its way
+            time.sleep(0.3)  # the signal is on its way
         except KeyboardInterrupt:
             outcomes.append(contents(index))
         finally:

@@ -9,10 +9,11 @@ import numpy as np
 
 from vqkit.errors import InputError, optional_module
 from vqkit.index.index import Index, names_of_rows
-from vqkit.index.recall import Truth, read_truth
+from vqkit.index.recall import Truth
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.output import PathLike, check_output, replacing
 from vqkit.vectors.formats.texmex import write_texmex
+from vqkit.vectors.id_files import read_neighbors
 
 _SUFFIXES = (".npy", ".ivecs", ".npz", ".csv", ".tsv", ".parquet")
 
@@ -32,24 +33,37 @@ class TrueNeighbors:
     """A file of each query's true neighbors: their ids, or their numbers as rows of the data."""
 
     def __init__(self, path: str, queries: int, at: int) -> None:
-        self._path, self._truth = path, read_truth(path, queries, at)
+        self._path, self._at = path, at
+        self._ids, self._distances = read_neighbors(path)
+        if len(self._ids) != queries or self._ids.shape[1] < at:
+            raise InputError(
+                f"{path} has {self._ids.shape[1]} neighbors for {len(self._ids):,} queries,"
+                f" but {at} are needed for {queries:,}"
+            )
 
     def recall(self, index: Index, found: Array) -> float:
-        if found.dtype != object:
-            return self._truth.recall(found)
-        true = self._truth.ids
-        listed = true >= 0
-        names = np.full(true.shape, None, object)
-        if index.has(true[listed]).all():
-            names[listed] = list(map(str, true[listed].tolist()))
-        else:
-            names[listed] = names_of_rows(index, true[listed], self._path)
-        numbers = {name: number for number, name in enumerate(set(names[listed].tolist()))}
-        true, found = (
-            np.array([[numbers.get(name, other) for name in line] for line in ids.tolist()])
-            for ids, other in ((names, -2), (found, -1))
-        )
-        return Truth(true, self._truth.at).recall(found)
+        true = self._ids
+        if true.dtype == object and not index.has(true[:, 0]).any():
+            raise InputError(
+                f"{self._path} holds ids such as {true[0, 0]!r}, which the index lacks"
+            )
+        if found.dtype == object:
+            if true.dtype != object:
+                true = self._as_strings(index)
+            numbers = {name: number for number, name in enumerate(set(true.ravel().tolist()))}
+            numbers[-1] = -1
+            true, found = (
+                np.array([[numbers.get(name, -1) for name in line] for line in ids.tolist()])
+                for ids in (true, found)
+            )
+        return Truth.of(true, self._distances, self._at).recall(found)
+
+    def _as_strings(self, index: Index) -> Array:
+        """Integers are the text of ids if most of them are so, and else numbers of rows."""
+        true = self._ids.astype(np.int64).clip(-1)
+        if index.has(true[true >= 0]).mean() > 0.5:
+            return true.astype(str).astype(object)
+        return names_of_rows(index, true, self._path)
 
 
 def plain_values(values: Array) -> list[Any]:

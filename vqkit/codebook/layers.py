@@ -213,8 +213,11 @@ class Layers:
         """The memory that the index takes now, with faiss's own tables."""
         core = self.core
         centers = core.nlist * (4 * core.d + 200) if self.has_lists else 0
-        table = core.precomputed_table.nbytes() if self.table_bytes else 0
-        return int(self.list_bytes + sum(self.flat_bytes) + centers + table)
+        return int(self.list_bytes + sum(self.flat_bytes) + centers + self.held_table_bytes)
+
+    @property
+    def held_table_bytes(self) -> int:
+        return int(self.core.precomputed_table.nbytes()) if self.table_bytes else 0
 
     @property
     def unshared_bytes(self) -> int:

@@ -1,9 +1,12 @@
 """faiss's on-disk lists. A file of lists is written once, and never changed or replaced."""
 
+from __future__ import annotations
+
 import mmap
 import os
 import secrets
 import tempfile
+import threading
 import weakref
 import zlib
 from collections.abc import Iterator
@@ -46,9 +49,15 @@ class ListsFile:
         self._unchecked: Path | None = None
         self._unclaimed: Path | None = None
         """The name that `build` gave it, for as long as no saved index has it."""
+        self._turns: dict[int, threading.Lock] = {}
+
+    @property
+    def turn(self) -> threading.Lock:
+        """Held to name the lists or to write their name. A forked child gets a lock of its own."""
+        return self._turns.setdefault(os.getpid(), threading.Lock())
 
     @classmethod
-    def of(cls, path: Path, expected: str | None = None) -> "ListsFile":
+    def of(cls, path: Path, expected: str | None = None) -> ListsFile:
         """An existing file, with the checksum that `check` is to find."""
         lists_file = cls(path.parent)
         lists_file._hold(path)
@@ -56,7 +65,7 @@ class ListsFile:
         return lists_file
 
     @classmethod
-    def holding(cls, data: bytes, core: Any) -> "ListsFile":
+    def holding(cls, data: bytes, core: Any) -> ListsFile:
         """A private file with these bytes, as the lists of a core that was read without them."""
         lists_file = new_lists_file(True, len(data))
         with lists_file._new_private(len(data)) as path:

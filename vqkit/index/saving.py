@@ -23,6 +23,8 @@ from vqkit.index.stored import Stored
 from vqkit.runtime.index_file import IndexFile, faiss_cause, write_index_file
 from vqkit.runtime.output import PathLike, check_output
 
+Record = dict[str, Any]
+
 
 @contextmanager
 def sole_writer(path: PathLike) -> Iterator[Path]:
@@ -50,53 +52,100 @@ def write_index(path: PathLike, stored: Stored) -> None:
     stored.check()
     stored.recount()
     try:
-        _commit(target, stored)
+        version, old = _describe(target)
+        if version is not None and stored.versions.get(target, version) != version:
+            raise FileExistsError(
+                "another writer has changed it since this index was loaded or saved, and that"
+                " change would be lost. Load it again and repeat yours, save under another name, or"
+                " delete the file first."
+            )
+        if stored.lists_file is None:
+            _commit(target, stored, old, None)
+        else:
+            with stored.lists_file.turn:
+                _commit_with_lists(target, stored, stored.lists_file, old)
     except (OSError, RuntimeError) as error:
         raise InputError(f"can't write {path}: {_cause(error, target)}") from error
 
 
-def _commit(target: Path, stored: Stored) -> None:
-    old_version, old = _describe(target)
-    if old_version is not None and stored.versions.get(target, old_version) != old_version:
-        raise FileExistsError(
-            "another writer has changed it since this index was loaded or"
-            " saved, and that change would be lost. Load it again and repeat yours, save under"
-            " another name, or delete the file first."
-        )
-    temporary, new_lists = target.with_name(f".{target.name}.partial"), None
-    fields: dict[str, Any] = {"settings": dataclasses.asdict(stored.settings)}
-    fields["unshared_bytes"] = stored.layers.unshared_bytes
+def _commit_with_lists(target: Path, stored: Stored, lists: ListsFile, old: Record) -> None:
+    name = _lists_name(old)
+    path = target.with_name(name) if name and lists.is_at(target.with_name(name)) else None
+    if (path := path or lists.claim(target.parent)) and path != target:
+        _commit(target, stored, old, path)
+        return
+    path = _usual_name(lists, target)
+    if target.exists() or not lists.publish(path):
+        while not lists.publish(path := _spare_name(target)):
+            continue
+    with _deleted_unless_saved(path, target):
+        _commit(target, stored, old, path)
+    # With the old lists gone, a second commit gives the new ones the name that users' scripts know.
+    if _is_spare_name(path.name, target):
+        with suppress(OSError):  # it is taken, or the file system has no links
+            (usual := _usual_name(lists, target)).hardlink_to(path)
+            with _deleted_unless_saved(usual, target):
+                _commit(target, stored, _describe(target)[1], usual)
+
+
+def _usual_name(lists: ListsFile, target: Path) -> Path:
+    wanted = lists.wanted
+    if wanted and wanted.parent == target.parent and wanted != target and not wanted.exists():
+        return wanted
+    return target.with_name(f"{target.name}.ivfdata")
+
+
+def _spare_name(target: Path) -> Path:
+    return target.with_name(f"{target.name}.{secrets.token_hex(3)}.ivfdata")
+
+
+def _is_spare_name(name: str, target: Path) -> bool:
+    return bool(re.fullmatch(re.escape(target.name) + r"\.[0-9a-f]{6}\.ivfdata", name))
+
+
+@contextmanager
+def _deleted_unless_saved(lists_path: Path, target: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            if _lists_name(_describe(target)[1]) != lists_path.name:
+                lists_path.unlink()
+        raise
+
+
+def _commit(target: Path, stored: Stored, old: Record, lists_path: Path | None) -> None:
+    record: Record = {"settings": dataclasses.asdict(stored.settings)}
+    record["unshared_bytes"] = stored.layers.unshared_bytes
+    if lists_path is not None and stored.lists_file is not None:
+        _sync(lists_path)
+        _sync(target.parent)
+        disk_lists(stored.layers.core).filename = str(lists_path)
+        record["lists"] = [lists_path.name, stored.lists_file.fingerprint()]
+        record["lists_checksum"] = stored.lists_file.checksum()
+    temporary = target.with_name(f".{target.name}.partial")
     try:
         temporary.unlink(missing_ok=True)  # from a save that was killed
-        if (lists_file := stored.lists_file) is not None:
-            lists_path, is_new = _place_lists(lists_file, target, old)
-            new_lists = lists_path if is_new else None
-            _sync(lists_path)
-            _sync(target.parent)
-            disk_lists(stored.layers.core).filename = str(lists_path)
-            fields["lists"] = [lists_path.name, lists_file.fingerprint()]
-            fields["lists_checksum"] = lists_file.checksum()
         with temporary.open("x+b") as file:
-            if old_version is not None:
+            if target.exists():
                 shutil.copymode(target, temporary)
             names = {} if stored.names is None else stored.names.parts()
-            write_index_file(file, stored.index, {**names, **stored.parts}, fields)
+            write_index_file(file, stored.index, {**names, **stored.parts}, record)
             os.fsync(file.fileno())
-        version = _describe(temporary)[0]
+        with IndexFile(temporary) as written:
+            version = written.version
         try:
             temporary.replace(target)
         finally:  # Ctrl-C may come just after the rename
-            if version is not None and not temporary.exists():
+            if not temporary.exists():
                 stored.versions[target] = version
-        _sync(target.parent)
     except BaseException:
         with suppress(OSError):
             temporary.unlink(missing_ok=True)
-            if new_lists is not None and _lists_name(_describe(target)[1]) != new_lists.name:
-                new_lists.unlink()
         raise
+    _sync(target.parent)
     with suppress(OSError):  # the index is saved, whatever happens to these
-        _remove_side_files(target, old, _lists_name(fields))
+        _remove_side_files(target, old, _lists_name(record))
 
 
 def _cause(error: OSError | RuntimeError, target: Path) -> str:
@@ -125,7 +174,7 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _describe(path: Path) -> tuple[tuple[int, ...] | None, dict[str, Any]]:
+def _describe(path: Path) -> tuple[tuple[int, ...] | None, Record]:
     """A file's version and its record, as far as it has them."""
     version = None
     with suppress(FileNotFoundError, ValueError, KeyError), IndexFile(path) as file:
@@ -134,33 +183,22 @@ def _describe(path: Path) -> tuple[tuple[int, ...] | None, dict[str, Any]]:
     return version, {}
 
 
-def _lists_name(record: dict[str, Any]) -> str | None:
+def _lists_name(record: Record) -> str | None:
     return record["lists"][0] if "lists" in record else None
 
 
-def _place_lists(lists_file: ListsFile, target: Path, old: dict[str, Any]) -> tuple[Path, bool]:
-    """Where the lists lie beside the index, and whether this has made that file."""
-    if (name := _lists_name(old)) and lists_file.is_at(target.with_name(name)):
-        return target.with_name(name), False
-    if (own := lists_file.claim(target.parent)) and own != target:
-        return own, False
-    wanted, path = lists_file.wanted, target.with_name(f"{target.name}.ivfdata")
-    if wanted and wanted.parent == target.parent and wanted != target and not wanted.exists():
-        path = wanted
-    while not lists_file.publish(path):
-        path = target.with_name(f"{target.name}.{secrets.token_hex(3)}.ivfdata")
-    return path, True
-
-
-def _remove_side_files(target: Path, old: dict[str, Any], lists_name: str | None) -> None:
+def _remove_side_files(target: Path, old: Record, lists_name: str | None) -> None:
     """Delete what the old index kept beside it, and what a killed save left."""
     if "ids_checksum" in old:
         released_names_path(target).unlink(missing_ok=True)
     if "lists" not in old and lists_name is None:
         return
     neighbors = [path for path in target.parent.iterdir() if path.is_file()]
-    ours = re.compile(re.escape(target.name) + r"\.[0-9a-f]{6}\.ivfdata")
-    unused = {p.name for p in neighbors if ours.fullmatch(p.name) or p.name == _lists_name(old)}
+    known = [p for p in neighbors if _is_spare_name(p.name, target) or p.name == _lists_name(old)]
+    unused = {path.name for path in known}
+    usual = target.with_name(f"{target.name}.ivfdata")
+    if usual in neighbors and any(map(usual.samefile, known)):  # linked, but never committed
+        unused.add(usual.name)
     unused.discard(lists_name or "")
     if unused:  # a copy of the old index's file, such as a backup, still needs its lists
         readable = (path for path in neighbors if os.access(path, os.R_OK))

@@ -12,9 +12,13 @@ import numpy as np
 
 from vqkit.codebook.layers import Layers, vector_view
 from vqkit.index.disk import ListsFile
-from vqkit.runtime.arrays import Array, read_only, row_blocks
+from vqkit.runtime.arrays import Array, read_only, row_blocks, spans
 from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
+from vqkit.runtime.memory import give_back
 from vqkit.runtime.run import Run
+
+REGROWN_BYTES = 1 << 24
+"""About the most of the lists that is held twice while they grow."""
 
 _SHORT_LIST_BYTES = 1 << 14
 _BLOCK_ROWS = 32
@@ -134,10 +138,18 @@ def growing_lists(core: Any, added: Array, run: Run) -> Iterator[ListWriter]:
             lists.resize(number, size)
 
     try:
-        # Threads would only fight over the GIL for short lists.
         sizes, size = old_sizes + added[grown], int(added.sum()) * core.code_size
-        parts = run.split(len(grown), size * (size > _SHORT_LIST_BYTES * len(grown)))
-        run.map(lambda part: resize(grown[part], sizes[part]), parts)
+        if (old_bytes := int(old_sizes.sum()) * (core.code_size + 8)) > REGROWN_BYTES:
+            # A list that outgrows its room moves. The old rooms would double the index's memory.
+            for part in spans(len(grown), max(1, len(grown) * REGROWN_BYTES // old_bytes)):
+                some = grown[part][::16]
+                before = _addresses(lists.get_codes, some)
+                resize(grown[part], sizes[part])
+                if (before != _addresses(lists.get_codes, some)).any():
+                    give_back()
+        else:  # threads would only fight over the GIL for short lists
+            parts = run.split(len(grown), size * (size > _SHORT_LIST_BYTES * len(grown)))
+            run.map(lambda part: resize(grown[part], sizes[part]), parts)
         yield ListWriter(core, lists, grown, old_sizes)
     except BaseException:
         resize(grown, old_sizes)

@@ -15,6 +15,7 @@ from vqkit.index.ids import LARGEST_ID
 from vqkit.index.lists import Placement, place_rows
 from vqkit.index.settings import Settings
 from vqkit.index.storage import (
+    REGROWN_BYTES,
     Chosen,
     list_ids,
     list_sizes,
@@ -27,6 +28,7 @@ from vqkit.index.storage import (
 from vqkit.index.stored import Stored
 from vqkit.runtime.arrays import Array, row_blocks
 from vqkit.runtime.faiss_loader import serial_faiss
+from vqkit.runtime.memory import Memory, can_give_back
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 from vqkit.vectors.space import unit_rows
@@ -40,6 +42,7 @@ _NO_NUMBERS = np.empty(0, np.int64)
 
 def remove_rows(stored: Stored, ids: Array, missing_ok: bool, run: Run) -> int:
     _prepare(stored, run)
+    _require_room(stored, 64 * len(ids), f"removing {len(ids):,} rows from the index", run.memory)
     numbers = stored.numbers(ids)
     if not missing_ok and (numbers < 0).any():
         raise InputError(
@@ -110,15 +113,24 @@ def _require_memory(stored: Stored, vectors: Vectors, run: Run) -> None:
     size += count * (0 if layers.exact is None else layers.exact.code_size)
     size += min(3 * BLOCK_BYTES, 16 * count * vectors.dim)
     if memory.limit is not None:
-        # A store that outgrows its room is copied. A list's old room isn't given back either.
-        size += max(layers.flat_bytes)
+        size += max(layers.flat_bytes)  # a store that outgrows its room is copied
         if layers.has_lists:
-            size += min(1, 2 * entries / layers.core.nlist) * layers.list_bytes
-            size += 32 * layers.core.nlist * layers.core.d
-        if not memory.has_room(size + stored.held_bytes(looks_up=True)):
-            layers.drop_table()
-        stored.count_against(memory, looks_up=True)
-    memory.require(size, f"adding {count:,} rows")
+            regrown = min(1, 2 * entries / layers.core.nlist) * layers.list_bytes
+            size += min(regrown, 2 * REGROWN_BYTES) if can_give_back() else regrown
+            size += 16 * layers.core.nlist * layers.core.d
+    _require_room(stored, size, f"adding {count:,} rows to the index", memory)
+
+
+def _require_room(stored: Stored, size: float, work: str, memory: Memory) -> None:
+    """A limit counts the index too. faiss's precomputed table goes before the work is refused."""
+    if memory.limit is None:
+        memory.require(size, work)
+        return
+    held, table = stored.held_bytes(looks_up=True), stored.layers.held_table_bytes
+    memory.require(size + held - table, work)
+    if not memory.has_room(size + held):
+        stored.layers.drop_table()
+    memory.reserve(stored.held_bytes(looks_up=True), work)
 
 
 def _number_rows(

@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import struct
+import weakref
 import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -116,6 +117,7 @@ class IndexFile:
 
     def __init__(self, path: Path) -> None:
         self.path, self._file = path, path.open("rb")
+        self.close = weakref.finalize(self, self._file.close)
         self._status = os.fstat(self._file.fileno())
         self.size = self._status.st_size
         self._head = self._file.read(_UNUSED.stop)
@@ -127,9 +129,6 @@ class IndexFile:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def close(self) -> None:
-        self._file.close()
 
     def refusing_damage(self) -> AbstractContextManager[None]:
         return reading(self.path, "a faiss index", ValueError, KeyError, MemoryError, zlib.error)

@@ -1,9 +1,13 @@
 """Sizes in bytes, and the memory that a job may use."""
 
+import ctypes
+import functools
 import numbers
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from vqkit.errors import InputError
 
@@ -57,6 +61,22 @@ def _container_headroom(
                 stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 rooms.append(int((folder / limit).read_text()) - int(stats[used]))
     return rooms
+
+
+@functools.cache
+def _trim() -> Any:
+    return getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+
+def can_give_back() -> bool:
+    """Whether `give_back` does anything here."""
+    return _trim() is not None
+
+
+def give_back() -> None:
+    """Return freed memory to the system. glibc keeps any that lies between blocks in use."""
+    if can_give_back():
+        _trim()(0)
 
 
 class Memory:
