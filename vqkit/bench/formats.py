@@ -45,7 +45,7 @@ def as_table(rows: Array) -> Any:
     return _arrow().table({"rows": lists})
 
 
-def _as_rows(table: Any) -> Array:
+def as_rows(table: Any) -> Array:
     column = table["rows"].combine_chunks()
     return np.asarray(column.flatten(), np.float32).reshape(len(column), -1)
 
@@ -62,7 +62,7 @@ def _write_arrow(path: Path, rows: Array) -> None:
 
 
 def _read_arrow(path: Path) -> Array:
-    return _as_rows(_arrow().ipc.open_file(_arrow().memory_map(str(path))).read_all())
+    return as_rows(_arrow().ipc.open_file(_arrow().memory_map(str(path))).read_all())
 
 
 def _write_words(path: Path, rows: Array) -> None:
@@ -104,14 +104,14 @@ FORMATS: dict[str, tuple[Callable[[Path, Array], None], str, Callable[[Path], Ar
     "rows.parquet": (
         _write_parquet,
         "pyarrow",
-        lambda path: _as_rows(_arrow(".parquet").read_table(path)),
+        lambda path: as_rows(_arrow(".parquet").read_table(path)),
     ),
     "rows.arrow": (_write_arrow, "pyarrow", _read_arrow),
     "lz4.arrow": (_write_arrow, "pyarrow", _read_arrow),
     "rows.lance": (
         lambda path, rows: _lance().write_dataset(as_table(rows), path),
         "Lance",
-        lambda path: _as_rows(_lance().dataset(path).to_table()),
+        lambda path: as_rows(_lance().dataset(path).to_table()),
     ),
     "rows.csv": (lambda path, rows: np.savetxt(path, rows, "%.6f", ","), "pyarrow", _read_text),
     "words.txt": (_write_words, "pyarrow", _read_text),
@@ -119,6 +119,6 @@ FORMATS: dict[str, tuple[Callable[[Path, Array], None], str, Callable[[Path], Ar
     "rows.jsonl": (
         _write_json_lines,
         "pyarrow",
-        lambda path: _as_rows(_arrow(".json").read_json(path)),
+        lambda path: as_rows(_arrow(".json").read_json(path)),
     ),
 }

@@ -1,6 +1,8 @@
 """Every public operation beside its fastest peer, over many shapes and kinds of data."""
 
 import importlib
+import importlib.util
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,7 +15,7 @@ from threadpoolctl import threadpool_limits
 import vqkit
 from vqkit.bench import stand_ins
 from vqkit.bench.datasets import Dataset, load_dataset, synthetic
-from vqkit.bench.formats import FORMATS
+from vqkit.bench.formats import FORMATS, TEXT_FORMATS, as_rows, as_table
 from vqkit.bench.kernel_rate import kernel_rate
 from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
 from vqkit.bench.peers import Attempt, climb, e_means, faiss_kmeans, ladders
@@ -258,20 +260,46 @@ def _stand_ins(settings: Settings, folder: Path) -> Iterator[Row]:
             yield _race(work, f"{count:,} × {dim}, k = {k:,}", ours, peer, theirs)
 
 
+def _load(data: Any) -> Array:
+    with vqkit.Run() as run:
+        return vqkit.open_vectors(data).load(run)
+
+
 def _formats(settings: Settings, folder: Path) -> Iterator[Row]:
     rows = synthetic(500 if settings.quick else 200_000, 128).base
     for name, (write, peer, read) in FORMATS.items():
-        path, part = folder / name, rows[: len(rows) // (10 if name.endswith("csv") else 1)]
+        if name.endswith(".lance") and not importlib.util.find_spec("lance"):
+            continue
+        path, part = folder / name, rows[: len(rows) // (4 if name.endswith(TEXT_FORMATS) else 1)]
         write(path, part)
+        case = f"{name}, {len(part):,} × 128"
+        yield _race("read and check", case, partial(_load, path), peer, partial(read, path))
+        (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+    table, case = as_table(rows), f"{len(rows):,} × 128"
+    table = table.from_batches(table.to_batches(1000))
+    ours, theirs = partial(_load, table), partial(as_rows, table)
+    yield _race("read and check", f"an Arrow table, {case}", ours, "pyarrow", theirs)
+    yield _train_on_stream(*((3000, 8) if settings.quick else (1_000_000, 256)))
 
-        def load(path: Path = path) -> Array:
-            with vqkit.Run() as run:
-                return vqkit.open_vectors(path).load(run)
 
-        yield _race(
-            "read and check", f"{name}, {len(part):,} × 128", load, peer, partial(read, path)
-        )
-        path.unlink()
+def _train_on_stream(count: int, k: int) -> Row:
+    """The usual way is to collect the batches first, which takes memory for all their rows."""
+    data = synthetic(count, 128, 20_000)
+    batches = np.array_split(data.base[np.argsort(data.base[:, 0])], count // 500)
+
+    def on_stream() -> vqkit.Codebook:
+        return vqkit.train(iter(batches), k)
+
+    def on_array() -> vqkit.Codebook:
+        return vqkit.train(np.concatenate(batches), k)
+
+    ours, theirs = (
+        held_out_distortion(data.queries, train().require_centers())
+        for train in (on_stream, on_array)
+    )
+    case = f"{count:,} × 128, sorted, k = {k}"
+    line = _race("train on a stream", case, on_stream, "vqkit on the joined batches", on_array)
+    return {**line, "% more error": round(100 * (ours / theirs - 1), 2)}
 
 
 def _commands(settings: Settings, folder: Path) -> Iterator[Row]:

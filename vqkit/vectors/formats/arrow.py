@@ -29,9 +29,10 @@ def _reading(source: object) -> AbstractContextManager[None]:
 
 @contextmanager
 def _opened(path: Path, fields: list[int] | None = None) -> Iterator[tuple[Any, Any]]:
-    """The mapped file and its reader. Pages that were read go with the last batch from them."""
+    """The file and its reader. It is mapped, and its pages go with the last batch from them,
+    unless some `fields` are to be decoded from its start to its end."""
     arrow = optional_module("pyarrow", "tables")
-    with arrow.memory_map(str(path)) as source:
+    with (arrow.memory_map if fields is None else arrow.OSFile)(str(path)) as source:
         is_stream = source.read_at(len(_FILE_MARK), 0) != _FILE_MARK
         options = arrow.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
         open_ = arrow.ipc.open_stream if is_stream else arrow.ipc.open_file

@@ -30,6 +30,10 @@ class JsonLinesTable(LineTable):
         names = list(dict.fromkeys(name for record in records for name in record))
         super().__init__(path, names, start, request.threads)
         self._heads = {n: [r[n] for r in records if r.get(n) is not None] for n in names}
+        self._types = {
+            whole: {name: _arrow_type(values, whole) for name, values in self._heads.items()}
+            for whole in ("int64", "float64")
+        }
 
     def _parse(self, chunk: bytes, names: Sequence[str], as_features: bool) -> Batch:
         arrow, reader = (optional_module(f"pyarrow{part}", "tables") for part in ("", ".json"))
@@ -41,7 +45,7 @@ class JsonLinesTable(LineTable):
             return [[] for _ in names]
         # Whole numbers in the first lines may be ids, which must stay exact, or round weights.
         for whole in ["float64"] if as_features else ["int64", "float64"]:
-            schema = arrow.schema([(n, _arrow_type(self._heads[n], whole)) for n in names])
+            schema = arrow.schema([(n, self._types[whole][n]) for n in names])
             try:
                 table = reader.read_json(
                     arrow.py_buffer(chunk),

@@ -1,5 +1,6 @@
 """Parquet files."""
 
+import functools
 import threading
 import uuid
 from collections import deque
@@ -36,16 +37,21 @@ _PARKED: deque[_Cursor] = deque(maxlen=6)
 _PARKED_LOCK = threading.Lock()
 
 
+@functools.lru_cache(maxsize=8)
+def _footer(path: Path, opening: uuid.UUID) -> Any:
+    """A wide table's is slow to parse for each column, and too large to keep for each shard."""
+    return optional_module("pyarrow.parquet", "tables").read_metadata(path)
+
+
 class ParquetTable(CountedTable):
     is_encoded = True
 
     def __init__(self, path: Path, request: Request) -> None:
         self.path, self._token, self.name = path.absolute(), uuid.uuid4(), str(path)
         with self.reading(), self._open() as file:
-            schema = file.schema_arrow
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            super().__init__(str(path), schema.names, [group.num_rows for group in groups])
-            self._footer = file.metadata
+            schema, groups = file.schema_arrow, range(file.num_row_groups)
+            sizes = [file.metadata.row_group(group).num_rows for group in groups]
+        super().__init__(str(path), schema.names, sizes)
         self.types = dict(zip(schema.names, schema.types, strict=True))
         self.known_ids = pandas_index(schema)
 
@@ -54,8 +60,12 @@ class ParquetTable(CountedTable):
         return reading(self.name, "a Parquet file", *faults)
 
     def _open(self) -> Any:
-        return optional_module("pyarrow.parquet", "tables").ParquetFile(
-            self.path, metadata=vars(self).get("_footer"), buffer_size=1 << 16, pre_buffer=False
+        parquet, footer = (
+            optional_module("pyarrow.parquet", "tables"),
+            _footer(self.path, self._token),
+        )
+        return parquet.ParquetFile(
+            self.path, metadata=footer, buffer_size=1 << 16, pre_buffer=False
         )
 
     def is_too_wide(self, columns: int) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,9 @@ class TextTable(LineTable):
     has_quotes = True
 
     def __init__(self, path: Path, request: Request, holds_ids: bool = False) -> None:
-        self._layout = layout = read_layout(path, holds_ids)
+        layout = read_layout(path, holds_ids)
         super().__init__(path, layout.names, layout.start, request.threads)
+        self._layout, self._heads = replace(layout, cells={}), layout.cells
         self.has_header = layout.has_header
         self.known_ids = layout.names[:1] if layout.starts_with_words else ()
         self._kinds = {name: kind_of_texts(cells) for name, cells in layout.cells.items()}
@@ -39,7 +41,7 @@ class TextTable(LineTable):
         return self._kinds[name]
 
     def head(self, name: str) -> list[Any]:
-        cells = self._layout.cells[name]
+        cells = self._heads[name]
         if self._kinds[name] is not Kind.NUMBER:
             return cells
         return [

@@ -52,6 +52,7 @@ class TableVectors(Vectors):
             return
         with table.reading():
             features = choose_features(table, request)
+        table.forget_heads()
         first = next(located(table, table.first_blocks(features)), None)
         if first is None:
             raise InputError(f"{table.name} has no rows")
@@ -103,7 +104,7 @@ def _is_plain(table: Table, features: Features) -> bool:
     """Whether the rows lie there as numbers, so that reading one twice costs little."""
     name = features.names[0]
     if not features.are_vectors:
-        return table.kind(name) is Kind.NUMBER and len(features.names) < 16
+        return len(features.names) < 16 and table.kind(name) is Kind.NUMBER
     return name in table.types and is_list(stored_type(table.types[name]))
 
 

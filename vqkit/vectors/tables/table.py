@@ -78,8 +78,9 @@ class Table(ABC):
         known = kind_of_type(self.types[name]) if name in self.types else None
         return known or kind_of_values(self.head(name))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_heads": {}}
+    def forget_heads(self) -> None:
+        """Once the features are chosen. Those of a thousand shards would fill the memory."""
+        self._heads = {}
 
 
 class CountedTable(Table):
