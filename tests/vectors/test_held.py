@@ -155,3 +155,10 @@ def test_a_saved_dataset(table, tmp_path):
         with pytest.importorskip("pyarrow").ipc.new_stream(path, table.schema) as writer:
             writer.write_table(table[:rows])
     assert_same(tmp_path), assert_same(tmp_path / "train")
+
+
+def test_a_dict_of_flat_arrays_could_be_rows_or_columns():
+    columns = dict(zip("abcdef", ROWS.T, strict=True))
+    with pytest.raises(vqkit.InputError, match="rows or columns"):
+        vqkit.open_vectors(columns)
+    assert_same(columns, "*")

@@ -86,6 +86,13 @@ def test_vectors_that_begin_with_a_null_are_not_passed_over(table, form, nulls):
         rows_of(table(n_tokens=np.arange(len(cells)) % 9 + 5, embedding=cells))
 
 
+@pytest.mark.parametrize(("empty", "count"), [([], 20), ("None", 20), (None, 300)])
+def test_vectors_that_begin_empty_dont_yield_to_decimals(table, empty, count):
+    cells = [empty] * count + list(map(CELLS["JSON" if empty == "None" else "lists"], ROWS))
+    with pytest.raises(vqkit.InputError, match=r"row 0|first rows only|line 301"):
+        rows_of(table(a=0.5, b=1.5, embedding=cells))
+
+
 @pytest.mark.parametrize(
     "cell", ["[0.1 0.2 ... 0.8 0.9]", "{1:0.5,7:0.25}/9", [[0.5, 1.5], [2.5, 3.5]]]
 )

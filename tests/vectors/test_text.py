@@ -69,6 +69,9 @@ def test_csv_as_people_save_it(tmp_path, form):
         ("a,b,c\n1.0,NA,NA\n2.0,3.0,4.0\n5.0,6.5,7.0\n", "line 2.*NA"),
         ("a,b\n" + "1.5,\n" * 250 + "1.5,2\n", "empty in the first rows only"),
         ("a,b\n", "no rows"),
+        ("x\n1,5\n2,5\n", "decimals or part two columns"),
+        ("0.5,1.5\n" + "0.5,1.5,2.5\n" * 3, "line 1.*Expected 3 columns"),
+        ("a,b\nNA,NA\n" + "0.5,1.5\n" * 3, "line 2.*NA"),
         ("gr\xf6\xdfe,b\n1,2\n", "UTF-8"),
     ],
 )
@@ -140,6 +143,14 @@ def test_vectors_that_numpy_printed_on_many_lines(tmp_path):
     rows = blobs(30, 768).round(3)
     text = "".join(f'"{row}",{n}\n' for n, row in enumerate(rows))
     assert np.allclose(opened(tmp_path, "embedding,n\n" + text)[:], rows)
+
+
+def test_a_scale_beside_a_name_is_a_header_and_tabs_may_align(tmp_path):
+    rows = [joined(row[:4], "\t") for row in ROWS]
+    spectra = ["sample\t400.5\t401\t401.5\t402", *(f"s\t{row}" for row in rows)]
+    rows[300] = rows[300].replace("\t", "\t\t", 1)
+    for text in (spectra, rows):
+        assert np.array_equal(opened(tmp_path, "\n".join(text))[:], ROWS[:, :4])
 
 
 def test_a_row_of_totals_is_refused(tmp_path):

@@ -58,6 +58,10 @@ def _folder_files(folder: Path, request: Request) -> tuple[list[Path], Request]:
     files = [path for path in visible if is_readable(path) or _is_truth_by_name(path)]
     if not files:
         raise InputError(f"{folder} has no file that vqkit reads: {KINDS}")
+    # A job that had no rows for a part may leave an empty text file. Other formats have a header.
+    files = [
+        p for p in files if file_kind(p) not in (".jsonl", ".csv") or p.stat().st_size
+    ] or files
     ranks = {path: _LAST_RESORT.get(file_kind(path), 0) for path in files}
     best = min(ranks.values())
     splits = _splits(folder, [path for path in files if ranks[path] == best])

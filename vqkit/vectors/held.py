@@ -10,13 +10,14 @@ from vqkit.runtime.arrays import Array
 from vqkit.vectors.axes import rows_by_columns, split_width
 from vqkit.vectors.base import ArrayVectors, Selection, Vectors
 from vqkit.vectors.held_tables import held_table
-from vqkit.vectors.request import Request
+from vqkit.vectors.request import Request, key_advice
 from vqkit.vectors.shards import join_shards
 from vqkit.vectors.tables.reader import TableVectors
 from vqkit.vectors.tensors import as_array, is_tensor, tensor_bits, widen_bfloat16
 from vqkit.vectors.views import with_key
 
 _NAME = "the data"
+_MOST_LIST_COLUMNS = 32  # a dict with more entries may as well have one for each row
 
 
 class _Bfloat16Vectors(ArrayVectors):
@@ -43,9 +44,23 @@ def held_vectors(data: Any, request: Request, name: str = _NAME) -> Vectors:
                 request,
                 name,
             )
-    if not isinstance(data, np.ndarray | list) and (table := held_table(data)) is not None:
+    is_array = isinstance(data, np.ndarray | list) or hasattr(data, "toarray")
+    if not is_array and (table := held_table(data)) is not None:
+        if isinstance(data, Mapping) and request.key is None and not request.columns:
+            _refuse_named_vectors(data, name)
         return TableVectors(table, request)
     return _array_vectors(data, request, name)
+
+
+def _refuse_named_vectors(data: Mapping[Any, Any], name: str) -> None:
+    """A dict of flat arrays is as often a vector for each word as a column for each feature."""
+    are_flat = all(len(getattr(values, "shape", ())) == 1 for values in data.values())
+    are_floats = all("float" in str(getattr(values, "dtype", "")) for values in data.values())
+    if len(data) > _MOST_LIST_COLUMNS or (len(data) > 1 and are_flat and are_floats):
+        raise InputError(
+            f"{name} is a dict whose values could be rows or columns. For rows, pass"
+            f" list(data.values()). For columns, give {key_advice('*')}."
+        )
 
 
 def is_batch(item: Any) -> bool:

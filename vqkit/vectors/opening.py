@@ -90,7 +90,7 @@ def _open(data: Any, request: Request) -> Vectors:
     named = [data] if isinstance(data, str | os.PathLike) else data
     if isinstance(named, list | tuple) and named and isinstance(named[0], str | os.PathLike):
         vectors = _open_paths(named, request)
-    elif isinstance(data, Mapping) and data and all(map(_is_dataset, data.values())):
+    elif isinstance(data, Mapping) and set(map(_is_dataset, data.values())) == {True}:
         vectors = _open_split(data, request)
     else:
         vectors = held_vectors(data, request)

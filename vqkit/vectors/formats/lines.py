@@ -105,8 +105,17 @@ class LineTable(Table):
         return (block for block in blocks if block is not None)
 
     def _rows(self, chunk: bytes, features: Features) -> Array | None:
-        batch = self._parse(chunk, features.names, True)
-        return features.rows(batch) if len(batch[0]) else None
+        batch, count = (
+            self._parse(chunk, features.names + features.blank, True),
+            len(features.names),
+        )
+        for name, column in zip(features.blank, batch[count:], strict=True):
+            if len(column) and column.null_count < len(column):
+                raise InputError(
+                    f"{self.name}: the column {name!r} is empty in the first rows only."
+                    " List the features in key= (--key)."
+                )
+        return features.rows(batch[:count]) if len(batch[0]) else None
 
     def _each_chunk(self, task: Callable[[bytes], Value], is_peek: bool = False) -> Iterator[Value]:
         # Each column has a cost of its own in each chunk, so wide tables get longer chunks.

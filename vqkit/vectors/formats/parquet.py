@@ -52,6 +52,8 @@ class ParquetTable(CountedTable):
             schema, groups = file.schema_arrow, range(file.num_row_groups)
             sizes = [file.metadata.row_group(group).num_rows for group in groups]
         super().__init__(str(path), schema.names, sizes)
+        if len(set(schema.names)) < len(schema.names):
+            raise InputError(f"{path} has two columns of one name. Rename one of them.")
         self.types = dict(zip(schema.names, schema.types, strict=True))
         self.known_ids = pandas_index(schema)
 

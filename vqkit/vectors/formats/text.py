@@ -33,9 +33,8 @@ class TextTable(LineTable):
         self.has_header = layout.has_header
         self.known_ids = layout.names[:1] if layout.starts_with_words else ()
         self._kinds = {name: kind_of_texts(cells) for name, cells in layout.cells.items()}
-        # They were passed over as empty, so they have to stay so.
-        is_judged = request.key is None and not request.columns
-        self._blank = [n for n, kind in self._kinds.items() if kind is Kind.BLANK and is_judged]
+        are_numbers = not layout.has_header and set(self._kinds.values()) == {Kind.NUMBER}
+        self._is_aligned = layout.delimiter == " " or (layout.delimiter == "\t" and are_numbers)
 
     def kind(self, name: str) -> Kind:
         return self._kinds[name]
@@ -64,18 +63,11 @@ class TextTable(LineTable):
             raise InputError(f"{self.name} ends in a row of totals. Delete that row.")
 
     def _parse(self, chunk: bytes, names: Sequence[str], as_features: bool) -> Batch:
-        numbers = {n for n in names if as_features and self._kinds[n] in (Kind.NUMBER, Kind.BLANK)}
-        blank = [name for name in self._blank if as_features and name not in numbers]
-        wanted = {name: "float64" if name in numbers else "string" for name in [*names, *blank]}
+        numbers = {n for n in names if as_features and self._kinds[n] is Kind.NUMBER}
+        wanted = {name: "float64" if name in numbers else "string" for name in names}
         columns = self._parse_somehow(chunk, wanted)
-        for name, column in zip(blank, columns[len(names) :], strict=True):
-            if column.null_count < len(column):
-                raise InputError(
-                    f"{self.name}: the column {name!r} is empty in the first rows only."
-                    " List the features in key= (--key)."
-                )
         if as_features or columns[0].null_count:
-            return columns[: len(names)]
+            return columns
         return [integers_if_plain(column.to_numpy(zero_copy_only=False)) for column in columns]
 
     def _parse_somehow(self, chunk: bytes, types: dict[str, str]) -> list[Any]:
@@ -101,8 +93,9 @@ class TextTable(LineTable):
 
     def _tidied(self, chunk: bytes) -> bytes:
         """The chunk with as many lines, but without rows of bare separators or runs of spaces."""
-        if self._layout.delimiter == " ":
-            return b"\n".join(b" ".join(line.split()) for line in chunk.splitlines()) + b"\n"
+        if self._is_aligned:
+            gap = self._layout.delimiter.encode()
+            return b"\n".join(gap.join(line.split()) for line in chunk.splitlines()) + b"\n"
         lines = chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n")
         return _EMPTY_ROW.sub(b"\n", b"\n%b\n" % lines)[1:]
 

@@ -5,6 +5,7 @@ misread titles, rows of units, decimal commas or rows of bare separators without
 """
 
 import csv
+import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -74,6 +75,12 @@ def read_layout(path: Path, holds_ids: bool = False) -> Layout:
     names = distinct_names((header + [""] * width)[:width]) if header else numbers
 
     rows = [cells for _, cells in records[first:] if len(cells) == width][:HEAD_ROWS]
+    is_named_once = first == 1 and not (header or claimed) and len(records[0].cells) == 1
+    if is_named_once and delimiter == "," and all(NUMBER.fullmatch(",".join(r)) for r in rows):
+        raise InputError(
+            f"{path}: the comma in {','.join(records[-1].cells)!r} could mark decimals or part two"
+            " columns. Save the numbers with a decimal point, or name both columns."
+        )
     columns = zip(*rows, strict=True) if rows else [()] * width
     cells = {n: list(filter(None, column)) for n, column in zip(names, columns, strict=True)}
     above = lines[: records[first].line] if first < len(records) else lines
@@ -196,13 +203,14 @@ def _find_header(records: list[list[str]], width: int, delimiter: str) -> tuple[
         values = sum(map(_is_value, mine))
         names = _without_comment_mark(cells, width)
         is_wide = len(names) >= width - 1 if delimiter == " " else 2 * sum(map(bool, names)) > width
-        if 2 * values < len(mine) or (not mine and any(map(str.isalpha, "".join(cells)))):
+        is_title = not mine and not headings and not all(map(_MISSING.fullmatch, cells))
+        if 2 * values < len(mine) or is_title:
             is_remark = delimiter == " " and len(names) > width
             if (is_wide or cells[0] == "") and not is_remark:
                 headings.append(names)
         elif not headings and _names_are_numbers(names, records[number + 1 :], values < len(mine)):
             headings.append(names)
-        elif headings or len(cells) >= width:
+        elif headings or len(cells) >= width or values == len(cells) > 1:
             # A line of units may follow the names.
             return max(reversed(headings), key=lambda n: len(set(n) - {""}), default=[]), number
     return [], 0
@@ -217,19 +225,29 @@ def _without_comment_mark(cells: list[str], width: int) -> list[str]:
 
 def _names_are_numbers(cells: list[str], following: list[list[str]], has_words: bool) -> bool:
     """Whether a row with numbers is a header: a run such as 0, 1, 2 that the next row doesn't
-    resemble, or any whole numbers beside "id" or "label"."""
+    resemble, a scale such as wavelengths beside a name, or whole numbers beside "id"."""
     numbers = list(filter(NUMBER.fullmatch, cells))
-    if not following or not numbers or not all(map(str.isdecimal, numbers)):
+    if not following or not numbers:
+        return False
+    below = list(filter(NUMBER.fullmatch, following[0]))
+    if len(numbers) < len(cells) and _are_evenly_spaced(numbers) and not _are_evenly_spaced(below):
+        return True
+    if not all(map(str.isdecimal, numbers)):
         return False
     side_names = [cell for cell in cells if len(cell) > 1 and SIDE_NAME.fullmatch(cell)]
     if any(all(name not in row for row in following) for name in side_names):
         return True
-    below = list(filter(NUMBER.fullmatch, following[0]))
     if not _is_run(numbers) or len(numbers) < (2 if numbers[0] == "0" else 3):
         return False
     are_decimals = not all(cell.lstrip("-").isdecimal() for cell in below[-len(numbers) :])
     is_long = len(numbers) >= 8 and numbers[0] in "01" and not _is_run(below)
     return has_words or cells[0] == "" or are_decimals or is_long
+
+
+def _are_evenly_spaced(cells: list[str]) -> bool:
+    values = [float(cell.replace(",", ".")) for cell in cells]
+    steps = {round(after - before, 6) for before, after in itertools.pairwise(values)}
+    return len(values) > 3 and len(steps) == 1 and steps != {0}
 
 
 def _is_run(cells: list[str]) -> bool:

@@ -39,6 +39,8 @@ class Features:
     are_vectors: bool = False
     packed_type: str | None = None
     """For vectors that are stored as bytes or base64, their number type."""
+    blank: tuple[str, ...] = ()
+    """Columns that were passed over as empty, where only their first rows were seen."""
     dim: int | None = None
     """The width that vectors must have. By default, that of the batch's first."""
 
@@ -184,6 +186,8 @@ def _parsed_numbers(words: Any) -> Any:
 def _parsed_lists(texts: Any) -> Any:
     """Lists of the words in texts such as "[0.1, 0.2]"."""
     compute, first = _arrow(".compute"), texts[0].as_py()
+    if not any(map(str.isdigit, first)):
+        raise BadRow(0, f" has no vector, but {first[:40]!r}")
     if not set(first.strip("[](){} ")) & set("()[];|'\""):  # the usual form needs no pattern
         with suppress(_arrow().ArrowInvalid):
             lists = _words(compute.replace_substring(texts, ",", " "))

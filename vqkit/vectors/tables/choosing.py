@@ -111,7 +111,7 @@ class _Rule:
         floats = [name for name, kind in self._kinds.items() if kind is Kind.VECTOR]
         if vectors := floats or self._of_kind(Kind.WHOLE_VECTOR):
             return self._vector_column(vectors)
-        chosen = self._run() or self._loose_numbers()
+        chosen = (run := self._run()) or self._loose_numbers()
         taken = set(chosen)
         left_out = [n for n, kind in self._kinds.items() if n not in taken and kind != Kind.BLANK]
         are_words = left_out == ["1"] and not self._table.has_header  # as in any file of words
@@ -122,7 +122,7 @@ class _Rule:
                 ColumnWarning,
                 stacklevel=2,
             )
-        return Features(tuple(chosen))
+        return Features(tuple(chosen), blank=() if run else tuple(self._of_kind(Kind.BLANK)))
 
     def _refuse(self, cause: str, *choices: Sequence[str]) -> NoReturn:
         keys = [key_advice(key_for(names, self._table.names)) for names in choices if names]

@@ -43,6 +43,7 @@ _STRAY_NUMBERS = re.compile(
     re.S,
 )
 _BASE64 = re.compile(r"(?![0-9a-fA-F]*$)(?:[\w+/]{4}){3,}[\w+/]{2}[\w+/=]{2}")  # but no hash
+_NO_VALUE = frozenset(["", "None", "null", "NULL", "NA", "[]", "{}"])
 _JUDGED_TEXTS = 16  # a vector's text is long, and a few say enough
 
 
@@ -91,7 +92,7 @@ def kind_of_values(values: Sequence[Any]) -> Kind:
     if isinstance(first, bytes | bytearray | memoryview):
         return _packed([value for value in values if isinstance(value, type(first))])
     if isinstance(first, list | tuple | np.ndarray) or is_tensor(first):
-        return _kind_of_lists(values[:_JUDGED_TEXTS])
+        return _kind_of_lists([v for v in values if _is_filled(v)][:_JUDGED_TEXTS])
     if isinstance(first, dict) or hasattr(first, "toarray"):
         holds_numbers = not isinstance(first, dict) or re.search(r"\d\.\d+, -?\d", str(first))
         return Kind.UNREADABLE if holds_numbers else Kind.OTHER
@@ -105,6 +106,7 @@ def kind_of_texts(texts: Sequence[str]) -> Kind:
     """A few bad cells don't change a column's kind: they are errors, when it is read."""
     if not texts:
         return Kind.BLANK
+    texts = [text for text in texts if text not in _NO_VALUE] or texts
     some = texts[:_JUDGED_TEXTS]
     if all(map(NUMBER.fullmatch, some)):
         return Kind.NUMBER
@@ -135,6 +137,10 @@ def vector_words(text: str) -> list[str]:
         fewest = 2 if text.count(".") >= len(words) else 3 if separator or "." in text else 8
         is_enough = len(words) >= fewest and not (separator != "," and "," in text)
     return words if is_enough and all(map(NUMBER.fullmatch, words)) else []
+
+
+def _is_filled(cell: Any) -> bool:
+    return 0 not in cell.shape if hasattr(cell, "shape") else cell not in ([], ())
 
 
 def _kind_of_lists(cells: Sequence[Any]) -> Kind:
