@@ -12,6 +12,7 @@ from small_indexes import KINDS, MORE, NAMES, ROWS, contents, small_index
 import vqkit
 from helpers import ROOT, blobs
 from vqkit.index.file import extra_bytes
+from vqkit.runtime import index_file
 
 RELEASED = ROOT / "tests" / "data" / "released"
 
@@ -72,6 +73,22 @@ def test_what_a_mapped_load_leaves_unread_is_checked_before_it_is_written_again(
     ):
         with pytest.raises(vqkit.InputError, match=r"damaged.*checksum"):
             call()
+
+
+@pytest.mark.parametrize("factory", ["IVF8,Flat", "Flat"])
+def test_the_bulk_that_is_checked_while_faiss_reads_holds_no_counts(folder, factory, monkeypatch):
+    monkeypatch.setattr(index_file, "_WINDOW", 1 << 16)
+    vqkit.build(blobs(40_000, 8), factory).save(path := folder / "index.faiss")
+    with index_file.IndexFile(path) as file:
+        start, stop = file.record()["bulk"]
+    data = path.read_bytes()
+    assert stop - start == (40_000 * 40 if "IVF" in factory else 1 << 20)
+    path.write_bytes(data[:start] + b"\xff" * (stop - start) + data[stop:])
+    assert faiss.read_index(str(path)).ntotal == 40_000
+    for place in (start - 1, start, stop - 1, stop):
+        path.write_bytes(flipped(data, place))
+        with pytest.raises(vqkit.InputError, match="fails its checksum"):
+            vqkit.load_index(path)
 
 
 def test_missing_or_swapped_lists_are_refused(folder):

@@ -22,7 +22,7 @@ REGROWN_BYTES = 1 << 24
 
 _SHORT_LIST_BYTES = 1 << 14
 _BLOCK_ROWS = 32
-_MANY_ENTRIES = 50_000  # reading their ids takes as long as starting threads
+_MANY_ENTRIES = 300_000  # reading their ids takes as long as starting threads
 _MOST_FLAGS = 1 << 26
 _GOLDEN = 0x61C8864680B583EB  # 2^64 over the golden ratio squared, for Fibonacci hashing
 

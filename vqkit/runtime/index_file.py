@@ -30,6 +30,7 @@ _TAIL_BYTES = 4096  # every record fits in this
 # that lost its record from one that plain faiss wrote.
 _UNUSED, _UNUSED_VALUE = slice(16, 32), struct.pack("<qq", 1 << 20, 1 << 20)
 _HEAD_MARK = b"vqkit-index-head"
+_LISTS_HEADER = struct.Struct("<4sQQ4sQ")
 _PIECE = 1 << 20  # faiss hands over a long array in pieces of this size
 _WINDOW = 1 << 24  # mapped pages count as resident memory, so only this much is mapped at once
 
@@ -60,11 +61,12 @@ def faiss_cause(error: RuntimeError) -> str:
 
 
 def _write_faiss(file: IO[bytes], index: Any) -> tuple[int, int]:
-    """Write faiss's part, and return its bulk: the longest stretch that is inside one array."""
-    faiss, bulk, run_start, size = load_faiss(), (0, 0), 0, 0
+    """Write faiss's part, and return its bulk: the longest stretch of values without a count."""
+    faiss, bulk, run_start, size, lists_at = load_faiss(), (0, 0), 0, 0, None
 
     def write(piece: bytes) -> int:
-        nonlocal bulk, run_start, size
+        nonlocal bulk, run_start, size, lists_at
+        lists_at = size if piece == b"ilar" else lists_at
         size += file.write(piece)
         if len(piece) < _PIECE:
             run_start = size
@@ -74,7 +76,19 @@ def _write_faiss(file: IO[bytes], index: Any) -> tuple[int, int]:
 
     # faiss's own writer would only print an error that comes as it closes the file.
     faiss.write_index(index, faiss.PyCallbackIOWriter(write, _PIECE))
+    if lists_at is not None:
+        bulk = max(bulk, _list_entries(file, lists_at), key=lambda span: span[1] - span[0])
+        file.seek(size)
     return bulk
+
+
+def _list_entries(file: IO[bytes], start: int) -> tuple[int, int]:
+    """Where the entries of plain lists lie: after all their sizes, with nothing between them."""
+    file.seek(start)
+    _, _, code_size, form, count = _LISTS_HEADER.unpack(file.read(_LISTS_HEADER.size))
+    sizes = np.frombuffer(file.read(8 * count), "<u8")
+    entries = int((sizes if form == b"full" else sizes[1::2]).sum())
+    return file.tell(), file.tell() + entries * (code_size + 8)
 
 
 def write_index_file(
@@ -185,7 +199,10 @@ class IndexFile:
 
     def read_checked(self) -> Any:
         """`check` and `read_faiss`. Damage in the bulk can't mislead faiss's reader, so that is
-        checked meanwhile: faiss reads one long array nearly as fast as it can be hashed."""
+        checked meanwhile: faiss can read it nearly as fast as it can be hashed."""
+        if self.size < _WINDOW:  # quicker than starting a thread
+            self.check()
+            return self.read_faiss()
         self._check(bulk=False)
         with ThreadPoolExecutor(1) as pool:
             checked = pool.submit(self._check, bulk=True)
