@@ -6,7 +6,9 @@ import pytest
 import vqkit
 from helpers import blobs, recall
 from vqkit.index import filtering
+from vqkit.runtime.faiss_loader import load_faiss
 
+IS_OLD_FAISS = load_faiss().__version__.startswith("1.15.")  # its flat scan takes no selector
 ROWS, QUERIES = blobs(20_000, 16, centers=200, spread=0.8), blobs(200, 16, 200, 0.8, seed=1)
 GAPS = np.square(ROWS).sum(axis=1) - 2 * QUERIES @ ROWS.T
 FILTERS = {
@@ -35,7 +37,8 @@ def true_among(rows):
 def test_a_filter_keeps_the_recall_by_either_way(factory, options, monkeypatch):
     index = vqkit.build(ROWS, factory, ids=np.arange(20_000) * 5, **options)
     usual = recall(index.search(QUERIES)[1], 5 * true_among(np.arange(20_000)))
-    for compares_all in (False, True)[: 1 + ("RaBitQ" not in factory)]:
+    can_read_on = "IVF" in factory or not IS_OLD_FAISS
+    for compares_all in (False, True)[not can_read_on : 1 + ("RaBitQ" not in factory)]:
         monkeypatch.setattr(filtering, "_is_quicker_to_compare_all", lambda *_, c=compares_all: c)
         for name, rows in FILTERS.items():
             values, found = index.search(QUERIES, only=5 * rows)
@@ -54,6 +57,7 @@ def test_a_filter_that_passes_everything_changes_nothing(factory, distance):
     index = vqkit.build(ROWS[:500], factory, distance=distance)
     expected = index.search(QUERIES[:5], 3, nprobe=4)[0]
     found = index.search(QUERIES[:5], 3, nprobe=4, only=range(900))[0]
-    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
+    is_decoded = IS_OLD_FAISS and factory.endswith("fs")  # and so without the scan's rounding
+    np.testing.assert_allclose(found, expected, rtol=0.03 if is_decoded else 1e-3, atol=1e-4)
     values, ids = index.search(QUERIES[:1], 2, only=[])
     assert (ids.tolist(), abs(values[0, 0])) == ([[-1, -1]], np.inf)

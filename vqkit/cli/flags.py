@@ -32,7 +32,9 @@ ray_option = click.option(
 )
 data_argument = click.argument("data", nargs=-1, required=True)
 data_options = stacked(
-    click.option("--key", help="The dataset, array or columns to read, where a file has several."),
+    click.option(
+        "--key", help="The split, dataset, array or columns to read, if there are several."
+    ),
     click.option(
         "--seed", default=0, show_default=True, help="The same seed gives the same result."
     ),

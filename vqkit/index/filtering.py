@@ -49,7 +49,8 @@ def _is_quicker_to_compare_all(layers: Layers, rows: int, queries: int, nprobe: 
     faiss, core = load_faiss(), layers.core
     if not layers.has_lists:  # few of these take a selector
         is_estimate = isinstance(core, faiss.IndexRaBitQ) and layers.exact is None
-        return not is_estimate and not (layers.fast_scan and 32 * rows > core.ntotal)
+        can_scan = layers.fast_scan and not faiss.__version__.startswith("1.15.")
+        return not is_estimate and not (can_scan and 32 * rows > core.ntotal)
     if isinstance(core, faiss.IndexIVFAdditiveQuantizer):  # nor does this
         return True
     if isinstance(core, faiss.IndexIVFRaBitQ) and layers.exact is None:

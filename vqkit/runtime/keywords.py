@@ -12,8 +12,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _SHARED = {
-    "data": "The rows, of shape (rows, columns): an array, a data frame, a file, a folder, a glob,"
-    " a list of files or `Vectors`. They are never changed.",
+    "data": "The rows, of shape (rows, columns): an array, a tensor, a table, an iterator of"
+    " batches, a file, a folder, a glob, a list of files or `Vectors`. They are never changed.",
     "seeder": 'The method that makes the first centers: "name", "name:option=value" or an object.',
     "refiner": "The method that improves them, given in the same way.",
     "distance": '"l2", "cosine", "inner-product" or another distance plugin. By default it is the'
@@ -25,7 +25,7 @@ _SHARED = {
     "sample": 'The number of rows to train on, or "all". The default is about 256 for each center.',
     "full_passes": "The number of Lloyd passes over all rows, after training on the sample.",
     "seed": "Seeds every random choice. One seed gives the same bytes with any number of threads.",
-    "key": "The dataset, array or columns to read, where the input has several.",
+    "key": "The split, dataset, array or columns to read, where the input has several.",
     "threads": "The number of threads. By default all cores are used.",
     "memory": 'A limit on the process\'s resident memory, in bytes or as text such as "2GB". By'
     " default it is what the machine has available.",
