@@ -155,6 +155,11 @@ def _require_width(widths: Array, dim: int | None) -> int:
 
 
 def _list_rows(column: Any, dim: int | None) -> Array:
+    kind = column.type
+    if dim and getattr(kind, "list_size", 0) == dim and kind.value_type == _arrow().float32():
+        values = column.values[column.offset * dim : (column.offset + len(column)) * dim]
+        if not values.null_count:  # the usual case, in which small batches feel each step
+            return np.asarray(values.to_numpy().reshape(-1, dim))
     while is_list(stored_type(column.type.value_type)):  # such as a model's output of shape (1, d)
         if (several := np.asarray(column.value_lengths()) != 1).any():
             raise BadRow(several.argmax(), " doesn't hold exactly one vector")
