@@ -73,7 +73,7 @@ def test_inner_product_over_uneven_rows_matches_faiss():
 )
 def test_spill_raises_recall_and_never_repeats_an_id(tmp_path, factory):
     plain = build(factory)
-    vqkit.build(ROWS, codebook=plain.codebook, spill=0.5).save(tmp_path / "index.faiss")
+    vqkit.build(ROWS, factory, plain.codebook, spill=0.5).save(tmp_path / "index.faiss")
     spilled = vqkit.load_index(tmp_path / "index.faiss")
     assert (len(spilled), spilled.faiss.ntotal) == (6000, 9000)
     found = spilled.search(QUERIES, 10, nprobe=64)[1]
@@ -139,17 +139,6 @@ def test_ties_count_as_found():
     assert build("IVF8,Flat", np.repeat(ROWS[:200], 30, axis=0), recall=0.99).tuning.reached
 
 
-@pytest.mark.parametrize(
-    ("max_size", "factory"),
-    [(None, "IVF64,Flat"), ("200KB", "IVF64,SQ8"), ("110KB", "OPQ4,IVF64,PQ4")],
-)
-def test_the_chosen_index_fits_max_size(tmp_path, max_size, factory):
-    index = build(None, max_size=max_size, memory="900MB")
-    index.save(tmp_path / "index.faiss")
-    assert index.factory == factory
-    assert (tmp_path / "index.faiss").stat().st_size <= int((max_size or "999KB")[:-2]) * 1000
-
-
 def test_a_codebook_gives_its_centers_to_a_factory_string():
     book = vqkit.train(ROWS, 16, distance="cosine")
     index = build("IVF16,PQ4", codebook=book)
@@ -171,7 +160,7 @@ def test_a_codebook_gives_its_centers_to_a_factory_string():
         ("IVF16,Flat", {"spill": 0.5}),
         ("OPQ8,IVF16,PQ8", {}),
         ("IVF16,PQ16x4fs", {"spill": 0.5}),
-        ("IVF16,PQ4x4fs,RFlat", {}),
+        ("IVF16,PQ4x4fsr,RFlat", {}),
         ("Flat", {"distance": "cosine"}),
         ("PQ16x4fs", {}),
         ("SQ8,RFlat", {}),
@@ -263,7 +252,7 @@ def test_an_index_from_plain_faiss_is_searched_and_updated(folder):
         ({"ids": ["a", *range(5999)]}, "all strings or all integers"),
         ({"ids": np.arange(5)}, "6,000 rows, but there are 5 ids"),
         ({"spill": 1.5}, "from 0 to 1"),
-        ({"spill": 0.5, "factory": "IVF8,PQ4,RFlat"}, "RFlat"),
+        ({"spill": "all"}, 'or "auto"'),
         ({"spill": 0.5, "factory": "PQ4"}, "needs inverted lists"),
         ({"max_list_size": 10, "factory": 8}, "room for 80"),
         ({"max_size": "1KB"}, "The smallest"),

@@ -18,6 +18,7 @@ from vqkit.cli.flags import (
 from vqkit.cli.indexes import index_facts
 from vqkit.cli.opening import open_data
 from vqkit.cli.reporting import report, stopwatch
+from vqkit.cli.tunings import show_choices, tuning_facts
 
 _row_by_row = stacked(
     click.argument("codebook"),
@@ -105,10 +106,7 @@ def _size_facts(sizes: Any) -> dict[str, Any]:
 def _checked_index_facts(index: "vqkit.Index", path: str) -> dict[str, Any]:
     index.check()
     facts = index_facts(index, path) | {"dim": index.dim, "outgrown": index.outgrown}
-    if (tuning := index.tuning) is not None:
-        facts |= {"k_factor": tuning.k_factor, "recall": tuning.recall}
-        facts |= {"recall_at": tuning.recall_at, "queries": tuning.queries}
-    return facts
+    return facts | tuning_facts(index)
 
 
 @click.command()
@@ -117,7 +115,9 @@ def _checked_index_facts(index: "vqkit.Index", path: str) -> dict[str, Any]:
     "--data", multiple=True, metavar="DATA", help="Rows to compare with the training rows."
 )
 @click.option("--check", is_flag=True, help="Exit with 1 if those rows have drifted.")
-@click.option("--plot", metavar="FILE", help="Draw the list sizes and the distortion.")
+@click.option(
+    "--plot", metavar="FILE", help="Draw the list sizes, the errors and an index's recall."
+)
 @data_options
 def inspect(
     codebook: str,
@@ -180,8 +180,10 @@ def inspect(
     if found is not None:
         facts |= {"drifted": found.drifted, "verdict": found.verdict}
     if plot is not None:
-        plots.plot_inspection(book, found, plot)
+        plots.plot_inspection(book, found, plot, None if index is None else index.tuning)
     report(facts, as_json)
+    if not as_json:
+        show_choices(facts)
     sys.exit(check and found is not None and found.drifted)
 
 

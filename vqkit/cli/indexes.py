@@ -16,6 +16,7 @@ from vqkit.cli.flags import (
 )
 from vqkit.cli.opening import open_data, refuse_table_name
 from vqkit.cli.reporting import report, stopwatch
+from vqkit.cli.tunings import show_choices, tuning_facts
 
 ids_option = click.option(
     "--ids",
@@ -37,6 +38,13 @@ def index_facts(index: "vqkit.Index", output: str) -> dict[str, Any]:
     }
 
 
+def _share_or_auto(text: str) -> float | str:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is neither a share from 0 to 1 nor auto") from None
+
+
 @click.command()
 @data_argument
 @output_option("The faiss index to write.")
@@ -44,11 +52,9 @@ def index_facts(index: "vqkit.Index", output: str) -> dict[str, Any]:
     "--codebook", metavar="FILE", help="Use this codebook or, with --factory, its centers."
 )
 @click.option("--factory", metavar="SPEC", help='Such as "IVF4096,PQ16". By default one is chosen.')
-@click.option("-k", type=int, help="The number of lists, with codes chosen by --max-size.")
+@click.option("-k", type=int, help="The number of lists, with the rest chosen.")
 @ids_option
-@click.option(
-    "--max-size", metavar="SIZE", help="Choose codes that keep the index within this size."
-)
+@click.option("--max-size", metavar="SIZE", help="Keep all of the index's files within this size.")
 @click.option(
     "--on-disk",
     is_flag=False,
@@ -58,18 +64,20 @@ def index_facts(index: "vqkit.Index", output: str) -> dict[str, Any]:
 )
 @click.option(
     "--spill",
-    default=0.0,
-    metavar="SHARE",
-    help="Also store this share of the rows in a second list.",
+    default="0",
+    type=_share_or_auto,
+    metavar="SHARE|auto",
+    help="Also store this share of the rows in a second list. auto chooses the fastest share.",
 )
 @click.option("--max-list-size", type=int, metavar="ROWS", help="A hard cap on each list.")
 @click.option(
-    "--recall", type=float, help="Store the least nprobe that reaches this, or exit with 1."
+    "--recall", type=float, help="Reach this recall, or exit with 1. A chosen index aims at 0.9."
 )
 @click.option(
     "--recall-at", default=10, show_default=True, help="The number of neighbors that recall counts."
 )
 @click.option("--queries", metavar="DATA", help="Measure recall on these, not on held-out rows.")
+@click.option("--plot", metavar="FILE", help="Draw the recall against nprobe.")
 @training_options
 @data_options
 def build(
@@ -78,19 +86,24 @@ def build(
     k: int | None,
     factory: str | None,
     on_disk: str | None,
+    plot: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Build a faiss index of DATA."""
+    """Build a faiss index of DATA: by default, the fastest for --recall and --max-size."""
+    from vqkit.cli import plots
     from vqkit.runtime.output import check_output
 
     wanted = k_or_factory(k, factory)
     refuse_table_name(output, "an index", ".faiss")
+    plots.check_plot(plot)
+    if plot is not None:
+        check_output(plot, [output])
     seconds = stopwatch()
     target = check_output(
         output, filter(None, [options["codebook"], options["queries"], options["init"]])
     )
-    vectors = open_data(data, options, [output], options["ids"])
+    vectors = open_data(data, options, [output, plot], options["ids"])
     index = vqkit.build(
         vectors,
         wanted,
@@ -100,20 +113,10 @@ def build(
     index.save(output)
     tuning = index.tuning
     assert tuning is not None
-    measured = {
-        "k_factor": tuning.k_factor,
-        "recall": tuning.recall,
-        "recall_at": tuning.recall_at,
-        "queries": tuning.queries,
-    }
-    report(
-        {
-            **index_facts(index, output),
-            **measured,
-            "advice": tuning.advice,
-            "seconds": seconds(),
-            "output": output,
-        },
-        as_json,
-    )
-    sys.exit(not tuning.reached)
+    facts = {**index_facts(index, output), **tuning_facts(index)}
+    report({**facts, "seconds": seconds(), "output": output}, as_json)
+    if not as_json:
+        show_choices(facts)
+    if plot is not None:
+        plots.plot_tuning(tuning, plot)
+    sys.exit(options["recall"] is not None and not tuning.reached)

@@ -15,6 +15,7 @@ from vqkit.runtime.output import PathLike, replacing
 
 if TYPE_CHECKING:
     from vqkit.codebook.book import Codebook
+    from vqkit.index.tuning import Tuning
     from vqkit.training.drift import Inspection
     from vqkit.training.result import Clustering
     from vqkit.vectors.base import Vectors
@@ -128,8 +129,29 @@ def plot_clusters(result: Clustering, vectors: Vectors, path: PathLike) -> None:
             draw_decision_graph(axes[1], axes[2], result.details)
 
 
-def plot_inspection(book: Codebook, found: Inspection | None, path: PathLike) -> None:
-    """List sizes and errors, of the training rows and of new ones."""
+def _draw_curve(axes: Any, tuning: Tuning) -> None:
+    axes.plot(
+        [p.nprobe for p in tuning.curve], [p.recall for p in tuning.curve], "o-", label="measured"
+    )
+    axes.plot(
+        tuning.nprobe or 1, tuning.recall, "o", markersize=11, fillstyle="none", label="stored"
+    )
+    if tuning.target is not None:
+        axes.axhline(tuning.target, color="gray", linestyle=":", label="target")
+    title = f"Recall on {tuning.measured_on} ({tuning.queries:,})"
+    axes.set(title=title, xlabel="lists read (nprobe)", ylabel=f"recall@{tuning.recall_at}")
+    axes.legend()
+
+
+def plot_tuning(tuning: Tuning, path: PathLike) -> None:
+    with panels(path) as axes:
+        _draw_curve(axes[0], tuning)
+
+
+def plot_inspection(
+    book: Codebook, found: Inspection | None, path: PathLike, tuning: Tuning | None = None
+) -> None:
+    """List sizes and errors, of the training rows and of new ones, and an index's recall."""
     old = book.statistics
     sizes = {"training rows": old.sizes, "these rows": None if found is None else found.sizes}
     errors = {
@@ -140,7 +162,9 @@ def plot_inspection(book: Codebook, found: Inspection | None, path: PathLike) ->
     if old.distortion is None:
         errors = {"training": old.code_error, "these rows": found and found.code_error}
     bars = {name: error for name, error in errors.items() if error is not None}
-    with panels(path, 1 if old.sizes is None else 2) as axes:
+    with panels(path, 1 + (old.sizes is not None) + (tuning is not None)) as axes:
+        if tuning is not None:
+            _draw_curve(axes.pop(), tuning)
         for name, counts in sizes.items():
             if counts is not None:
                 axes[0].plot(

@@ -113,7 +113,7 @@ class Codebook(Contents):
         Returns:
             float32 of shape (rows, dim), in the data's units.
         """
-        points = codec_of(self).decode(np.asarray(codes), self.rotation, self.offset)
+        points = codec_of(self).decode(np.asarray(codes), self)
         return self.space.restore(points)
 
     @public

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from vqkit.codebook.codes.scalar import holds_halves, require_halves
 from vqkit.codebook.contents import Contents
 from vqkit.codebook.layers import Layers, vector_view
 from vqkit.codebook.to_faiss import make_layers
@@ -27,11 +28,14 @@ if TYPE_CHECKING:
 class Codec:
     """Codes raw rows as these layers' core stores them. A pickle of it holds the whole core."""
 
-    def __init__(self, layers: Layers) -> None:
-        self.layers, self._core = layers, layers.core
+    def __init__(self, layers: Layers, parallel_error: float | None = None) -> None:
+        self.layers, self._core, self._parallel_error = layers, layers.core, parallel_error
 
     def __reduce__(self) -> Any:
-        return _restore, (load_faiss().serialize_index(self.layers.assemble()),)
+        return _restore, (
+            load_faiss().serialize_index(self.layers.assemble()),
+            self._parallel_error,
+        )
 
     @cached_property
     def centers(self) -> Array:
@@ -59,7 +63,7 @@ class Codec:
         """Raw rows as the core sees them."""
         return (
             Transformed(vectors, self._transform, self._core.d)
-            if self.layers.transforms
+            if self.layers.transforms or self.layers.projection
             else vectors
         )
 
@@ -72,8 +76,11 @@ class Codec:
     def label_centers(self) -> Array:
         return unit_rows(self.centers) if self.layers.inner_product else self.centers
 
-    def codes(self, vectors: Vectors, run: Run, lists: Array | None = None) -> Array:
-        """The rows' codes, for storing in these lists."""
+    def codes(
+        self, vectors: Vectors, run: Run, lists: Array | None = None, closest: bool = False
+    ) -> Array:
+        """The rows' codes, for storing in these lists. `closest` ones are never anisotropic."""
+        usual_error = None if closest else self._parallel_error
         view, core, product = self.view(vectors), self._core, self._product
         if isinstance(core, load_faiss().IndexFlat | load_faiss().IndexIVFFlat):
             return view.load(run).view(np.uint8)
@@ -88,8 +95,16 @@ class Codec:
                 residuals = (
                     block if centers is None or lists is None else block - centers[lists[rows]]
                 )
-                codes[rows] = product.codes(residuals)
+                codes[rows] = product.packed(
+                    product.labels(residuals)
+                    if usual_error is None
+                    else product.anisotropic_labels(residuals, unit_rows(block), usual_error)
+                )
                 return
+            if holds_halves(core):
+                require_halves(
+                    block if centers is None or lists is None else block - centers[lists[rows]]
+                )
             with serial_faiss() as faiss:
                 if lists is None:
                     codes[rows] = core.sa_encode(block)
@@ -107,14 +122,18 @@ class Codec:
     def standalone_codes(self, vectors: Vectors, run: Run) -> Array:
         """Codes that start with the number of their list, in as few little-endian bytes as do."""
         if not self.layers.has_lists:
-            return self.codes(vectors, run)
+            return self.codes(vectors, run, closest=True)
         lists = nearest(self.label_view(vectors), self.label_centers, run)[0]
-        numbers = (
-            lists.astype("<u4").view(np.uint8).reshape(-1, 4)[:, : self._core.coarse_code_size()]
-        )
-        return np.hstack([numbers, self.codes(vectors, run, lists)])
+        return self.with_lists(self.codes(vectors, run, lists, closest=True), lists)
 
-    def decode(self, codes: Array, rotation: Array | None, offset: Array | None) -> Array:
+    def with_lists(self, codes: Array, lists: Array | None) -> Array:
+        """Codes made standalone."""
+        if lists is None:
+            return codes
+        numbers = lists.astype("<u4").view(np.uint8).reshape(-1, 4)
+        return np.hstack([numbers[:, : self._core.coarse_code_size()], codes])
+
+    def decode(self, codes: Array, book: Contents) -> Array:
         """The points of the space that standalone codes stand for."""
         if codes.ndim != 2 or codes.shape[1] != self.standalone_size or codes.dtype != np.uint8:
             raise InputError(
@@ -129,15 +148,18 @@ class Codec:
                 raise InputError(
                     f"a code names the list {last}, but the codebook has {self._core.nlist}"
                 )
-        points = np.empty((len(codes), self._core.d), np.float32)
+        points = np.empty((len(codes), book.space.output_dim(book.dim)), np.float32)
 
         def decode_block(rows: slice) -> None:
             with serial_faiss():
-                self._core.sa_decode(np.ascontiguousarray(codes[rows]), points[rows])
-            if rotation is not None:
-                points[rows] = times_transposed(points[rows], rotation.T)
-            if offset is not None:
-                points[rows] += offset
+                block = np.ascontiguousarray(codes[rows])
+                if book.rotation is None:
+                    self._core.sa_decode(block, points[rows])
+                else:
+                    points[rows] = times_transposed(self._core.sa_decode(block), book.rotation.T)
+            for shift in (book.offset, book.dropped_mean):
+                if shift is not None:
+                    points[rows] += shift
 
         with Run() as run:
             run.map(decode_block, row_blocks(*points.shape))
@@ -150,10 +172,10 @@ _CODECS: WeakKeyDictionary[Contents, Codec] = WeakKeyDictionary()
 def codec_of(book: Contents) -> Codec:
     """What turns raw rows into a codebook's codes. It is kept for as long as the codebook is."""
     if book not in _CODECS:
-        plain = replace(book.parsed_factory, links=0, refined=False)
-        _CODECS[book] = Codec(make_layers(replace(book, parsed_factory=plain)))
+        plain = replace(book.parsed_factory, links=0, router=0, refine=None)
+        _CODECS[book] = Codec(make_layers(replace(book, parsed_factory=plain)), book.parallel_error)
     return _CODECS[book]
 
 
-def _restore(serialized: Array) -> Codec:
-    return Codec(Layers.of(load_faiss().deserialize_index(np.array(serialized))))
+def _restore(serialized: Array, parallel_error: float | None) -> Codec:
+    return Codec(Layers.of(load_faiss().deserialize_index(np.array(serialized))), parallel_error)

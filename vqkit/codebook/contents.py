@@ -28,9 +28,15 @@ class Contents:
     center_length: float = 1.0
     """Unit centers are scaled to this length before residuals are taken."""
     rotation: Array | None = None
-    """OPQ's matrix A. A row x becomes `x @ A.T`."""
+    """The matrix A of the factory string's transform. A point x becomes `x @ A.T`."""
+    dropped_mean: Array | None = None
+    """What a transform to fewer columns loses of the rows' mean. Decoding adds it back."""
+    parallel_error: float | None = None
+    """If set, an index's PQ codes are anisotropic: their error along each row is kept near this."""
+    ranked_by_l2: bool = False
+    """Whether a cosine index ranks its codes by L2 distance, which gives the same true order."""
     tables: Tables = field(default_factory=dict)
-    """The tables of its kind of code, by their names in the file."""
+    """The tables of its codes, router and re-ranking, by their names in the file."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """How it was made: the plugins, the seed, the rows and the sample."""
     statistics: Statistics = field(default_factory=Statistics)

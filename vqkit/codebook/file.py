@@ -19,16 +19,24 @@ from vqkit.vectors.space import Space
 FORMAT_VERSION = 1
 
 _CENTERS, _OFFSET, _ROTATION = "coarse/centers", "index/offset", "rotation/matrix"
+_DROPPED_MEAN = "rotation/dropped_mean"
 _SPACE_FLAGS = ("normalize", "unit_centers", "inner_product")
 _FIGURES = ("distortion", "expected_distortion", "code_error")
 
 
 def _tables(book: Contents) -> dict[str, Array | None]:
-    return {_CENTERS: book.centers, _OFFSET: book.offset, _ROTATION: book.rotation, **book.tables}
+    shared = {_CENTERS: book.centers, _OFFSET: book.offset, _ROTATION: book.rotation}
+    return {**shared, _DROPPED_MEAN: book.dropped_mean, **book.tables}
 
 
 def write_codebook(book: Contents, path: PathLike) -> None:
-    # HDF5 can't recover from a full disk, so the file is made in memory.
+    image = codebook_image(book)  # HDF5 can't recover from a full disk, so it writes to memory
+    with replacing(path) as temporary:
+        temporary.write_bytes(image)
+
+
+def codebook_image(book: Contents) -> bytes:
+    """The bytes of a codebook's file."""
     image = io.BytesIO()
     # The layout of 1.10 has checksums on all structure.
     with h5py.File(image, "w", libver=("v110", "v110")) as file:
@@ -48,6 +56,10 @@ def write_codebook(book: Contents, path: PathLike) -> None:
         for name, values in book.space.arrays().items():
             put(f"space/{name}", values)
         file.create_group("index").attrs["center_length"] = book.center_length
+        if book.parallel_error is not None:
+            file["index"].attrs["parallel_error"] = book.parallel_error
+        if book.ranked_by_l2:
+            file["index"].attrs["ranked_by_l2"] = 1
         for name, table in _tables(book).items():
             put(name, table)
         figures = {name: getattr(book.statistics, name) for name in _FIGURES}
@@ -56,10 +68,9 @@ def write_codebook(book: Contents, path: PathLike) -> None:
         )
         put("statistics/sizes", book.statistics.sizes)
         # Text of variable length has no checksum, so the root's is repeated here, which has one.
-        record = json.dumps({**root, "provenance": dict(book.provenance)}, sort_keys=True)
-        file.attrs["record"] = np.bytes_(record)
-    with replacing(path) as temporary:
-        temporary.write_bytes(image.getbuffer())
+        record = {"factory": book.parsed_factory.stored_text, "provenance": dict(book.provenance)}
+        file.attrs["record"] = np.bytes_(json.dumps(root | record, sort_keys=True))
+    return image.getvalue()
 
 
 def read_codebook(path: PathLike) -> Contents:
@@ -98,10 +109,13 @@ def read_codebook(path: PathLike) -> Contents:
             for name, value in file["statistics"].attrs.items()
             if name in _FIGURES
         }
-        dim, factory = int(file.attrs["dim"]), Factory.parse(record["factory"])
+        dim, factory = int(file.attrs["dim"]), Factory.parse_stored(record["factory"])
         space = Space(get("space/shift"), get("space/scale"), get("space/matrix"), **flags)
         space.check(dim)
-        code_shapes = factory.codes.table_shapes(space.output_dim(dim), bool(factory.lists))
+        code_shapes, searching = (
+            factory.table_shapes(space.output_dim(dim)),
+            dict(file["index"].attrs),
+        )
         book = Contents(
             record["distance"],
             dim,
@@ -109,8 +123,13 @@ def read_codebook(path: PathLike) -> Contents:
             factory,
             centers=get(_CENTERS),
             offset=get(_OFFSET),
-            center_length=float(file["index"].attrs["center_length"]),
+            center_length=float(searching["center_length"]),
             rotation=get(_ROTATION),
+            dropped_mean=get(_DROPPED_MEAN),
+            parallel_error=float(searching["parallel_error"])
+            if "parallel_error" in searching
+            else None,
+            ranked_by_l2=bool(searching.get("ranked_by_l2")),
             tables={name: table for name in code_shapes if (table := get(name)) is not None},
             provenance=record["provenance"],
             statistics=Statistics(get("statistics/sizes"), **figures),
@@ -122,12 +141,13 @@ def read_codebook(path: PathLike) -> Contents:
 def _check_shapes(book: Contents) -> None:
     """faiss and the kernels trust these shapes."""
     factory, dim, tables = book.parsed_factory, book.space.output_dim(book.dim), _tables(book)
-    factory.codes.check(dim, book.space.inner_product)
+    factory.check(dim, book.space.inner_product)
     wanted = {
         _CENTERS: (factory.lists, dim) if factory.lists else None,
         _OFFSET: None if book.offset is None else (dim,),
-        _ROTATION: (dim, dim) if factory.rotated else None,
-        **factory.codes.table_shapes(dim, bool(factory.lists)),
+        _ROTATION: (factory.core_dim(dim), dim) if factory.projection else None,
+        _DROPPED_MEAN: None if book.dropped_mean is None else (dim,),
+        **factory.table_shapes(dim),
     }
     for name, shape in wanted.items():
         found = None if (table := tables.get(name)) is None else table.shape

@@ -1,45 +1,232 @@
-"""Choosing a factory string from the row count, the dimension and a size limit."""
+"""Choosing the fastest index that reaches a recall within a size."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
-from vqkit.codebook.codes.product import ProductCodes
+from vqkit.codebook.book import Codebook
+from vqkit.codebook.codes.base import Codes
+from vqkit.codebook.codes.flat import FlatCodes
 from vqkit.codebook.codes.scalar import ScalarCodes
 from vqkit.codebook.factory import Factory
 from vqkit.errors import InputError
+from vqkit.index.candidates import Candidates, list_counts
+from vqkit.index.curves import CodeCurve
+from vqkit.index.planning import Design, Plan, Planner
+from vqkit.index.survey import Survey
+from vqkit.index.trials import Coding, Trials
+from vqkit.index.tuning import Alternative
+from vqkit.index.wishes import SPILLS, Wishes
 from vqkit.runtime.memory import format_size
 
-_FEWEST_ROWS_FOR_LISTS = 4096
-_GRAPH_FROM = 1 << 16  # lists; with more, probing them all costs more than reading the rows
-_ROTATED_DIMS = range(16, 2049)
+_CLEAR_GAIN = 0.03  # in cost; the trials' noise is about this large
+_RECALL_STEP = 0.005  # likewise in recall
+_CENTERS_SHARE = 0.05  # of max_size, above which fewer lists may leave room for better codes
+
+Order = Callable[[Plan], tuple[int, float]]
 
 
 def default_lists(count: int) -> int:
-    """The power of two nearest to 4√n, with at least 64 rows in a list."""
+    """The power of two nearest to 4√n, with at least 64 rows in a list. It suits Flat codes."""
     return 1 << min(round(math.log2(4 * math.sqrt(count))), max(0, (count // 64).bit_length() - 1))
 
 
-def choose_factory(
-    count: int, dim: int, max_size: int | None, spill: float, lists: int | None
-) -> Factory:
-    """The most exact codes that fit. `lists` is given if it is fixed or there must be some."""
-    if lists is None:
-        lists = default_lists(count) if count >= _FEWEST_ROWS_FOR_LISTS else 0
-    exact = Factory(lists, links=32 if lists > _GRAPH_FROM else 0)
-    factories = [exact, replace(exact, codes=ScalarCodes())]
-    for bits in (8, 4):
-        factories += [
-            replace(exact, codes=ProductCodes(subvectors, bits), rotated=rotated)
-            for subvectors in range(dim // 2, 0, -1)
-            if dim % subvectors == 0 and count >= 1 << bits
-            for rotated in ((True, False) if dim in _ROTATED_DIMS else (False,))
-        ]
-    factories.sort(key=lambda factory: -factory.codes.code_bytes(dim))
-    for factory in factories:
-        if max_size is None or factory.index_bytes(count, dim, spill) <= max_size:
-            return factory
-    smallest = min(factories, key=lambda factory: factory.index_bytes(count, dim, spill))
-    raise InputError(
-        f"no index of {count:,} rows fits in max_size = {format_size(max_size or 0)}."
-        f" The smallest, {smallest}, takes {format_size(smallest.index_bytes(count, dim, spill))}."
-    )
+class Chooser:
+    """`coarse` has the centers if they are fixed."""
+
+    def __init__(self, survey: Survey, wishes: Wishes, coarse: Codebook | None) -> None:
+        self._space, self._at, self._wishes = wishes.job.space, survey.at, wishes
+        self._fewest_lists, first, self._most_lists = list_counts(wishes, survey.distinct_rows)
+        self.trials = Trials(wishes.job, survey, wishes.target, first, coarse)
+        self.planner = Planner(self.trials, wishes, survey.at)
+        self._candidates = Candidates(wishes, survey.magnitude, self.trials.projections)
+        may_use_l2 = survey.may_rank_by_l2 and wishes.max_size is not None
+        self._rankings = (False, True) if may_use_l2 else (False,)
+        self._lists = {first}
+        self._tried: dict[Design, Plan] = {}
+        self._failed: set[Design] = set()
+
+    def choose(self) -> Plan:
+        """The fastest plan that reaches the recall or, if none fits, the one that comes nearest."""
+        limit = self._wishes.max_size
+        self._allow_fewer_lists(limit)
+        if (best := self._search(self._by_speed, limit)) is None:
+            raise self._nothing_fits()
+        for step in (2, 0.5):
+            while (lists := int(best.factory.lists * step)) not in self._lists:
+                if not self._fewest_lists <= lists <= self._most_lists:
+                    break
+                self._lists.add(lists)
+                other = self._try(best.design, self._by_speed, limit)
+                if other.setting.cost > (1 - _CLEAR_GAIN) * best.setting.cost:
+                    break
+                best = other
+        return self._search(self._by_speed, limit) or best
+
+    def reaches(self, plan: Plan) -> bool:
+        return self._shortfall(plan) == 0
+
+    def choose_again(self, plan: Plan, recall: float) -> Plan | None:
+        """The next plan that should do, now that this one's real index has fallen short."""
+        self._failed.add(plan.design)
+        shortfall = min(self._wishes.target - recall, _RECALL_STEP)
+        self.planner.margin = 2 * self.planner.margin + shortfall
+        other = self._search(self._by_speed, self._wishes.max_size)
+        return other if other is not None and self.reaches(other) else None
+
+    def least_size(self) -> Plan | None:
+        """The smallest plan that reaches the recall by more than the trials' noise."""
+        self.planner.margin += 2 * _RECALL_STEP
+        if (best := self._search(self._by_size, None)) is not None:
+            self._allow_fewer_lists(best.size)
+            best = self._search(self._by_size, None)
+        return best if best is not None and self.reaches(best) else None
+
+    def best_spill(self, book: Codebook) -> float:
+        """The share of copies that makes a codebook's index fastest."""
+        factory, wishes = book.parsed_factory, self._wishes
+        coding = Coding(replace(factory, lists=0, router=0, refine=None), book.ranked_by_l2)
+        is_exact = factory.codes == FlatCodes()
+        hits, recalls = CodeCurve.perfect(self._at) if is_exact else self.trials.judge(book)
+        if wishes.recall is None:  # the lists are to hold the recall, whatever the codes lose
+            recalls = recalls / max(recalls[-1 if factory.refined else 0], 1e-9)
+        design, curve = Design(coding, factory.refine), CodeCurve(hits, recalls)
+        spills = [spill for spill in wishes.spills if wishes.fits(factory, spill)]
+        plans = self.planner.plans(design, curve, self._lists, spills, None, False)
+        best = min(plans, key=self._by_speed, default=None)
+        return 0.0 if best is None else best.spill
+
+    def alternatives(self, chosen: Plan) -> tuple[Alternative, ...]:
+        """The next fastest plans, a smaller one, and the chosen one with copies or without them."""
+        design, lists = chosen.design, [chosen.factory.lists]
+        tried = (plan for plan in self._tried.values() if plan.design != design)
+        others = sorted(filter(self.reaches, tried), key=self._by_speed)[:3]
+        curve, spills = (
+            self.planner.code_curve(design, *lists),
+            SPILLS[:1] if chosen.spill else SPILLS[1:],
+        )
+        others += sorted(
+            self.planner.plans(design, curve, lists, spills, None), key=self._by_speed
+        )[:1]
+        if design.refine == FlatCodes():
+            smaller = Design(design.coding, ScalarCodes())
+            others += self.planner.plans(smaller, curve, lists, [chosen.spill], None)
+        return tuple(
+            Alternative(
+                str(plan.factory),
+                plan.spill,
+                plan.size,
+                round(plan.setting.recall, 3),
+                round(chosen.setting.cost / plan.setting.cost, 2),
+            )
+            for plan in sorted(dict.fromkeys(others), key=self._by_speed)
+        )
+
+    def _shortfall(self, plan: Plan) -> int:
+        return max(0, math.ceil((self._wishes.target - plan.setting.recall) / _RECALL_STEP))
+
+    def _by_speed(self, plan: Plan) -> tuple[int, float]:
+        return self._shortfall(plan), plan.setting.cost
+
+    def _by_size(self, plan: Plan) -> tuple[int, float]:
+        return self._shortfall(plan), plan.size
+
+    def _allow_fewer_lists(self, limit: int | None) -> None:
+        lists, most = self.trials.first_lists, _CENTERS_SHARE * (limit or math.inf)
+        while lists > self._fewest_lists and 4 * self._wishes.dim * lists > most:
+            lists //= 2
+            self._lists.add(lists)
+
+    def _search(self, order: Order, limit: int | None) -> Plan | None:
+        best, wishes = None, self._wishes
+        for ladder in self._quick_ladders(smallest_first=order == self._by_size):
+            best = self._descend(ladder, order, limit, best)
+        is_content = best is not None and self.reaches(best) and order == self._by_speed
+        if wishes.max_size is not None and (wishes.on_disk or not is_content):
+            for by_l2 in self._rankings:
+                for factories in self._candidates.compact():
+                    best = self._descend(self._ladder(factories, by_l2, None), order, limit, best)
+        return best
+
+    def _descend(
+        self, ladder: list[Design], order: Order, limit: int | None, best: Plan | None
+    ) -> Plan | None:
+        """Go down a ladder for as long as that helps, trying only what could beat the best."""
+        above, curve = math.inf, CodeCurve.perfect(self._at)
+
+        def could_win(design: Design, refine_loses: bool) -> bool:
+            """If these codes ranked as well as the longer ones above them."""
+            spills = self._wishes.spills
+            plans = self.planner.plans(design, curve, self._lists, spills, limit, refine_loses)
+            return any(best is None or order(plan) < order(best) for plan in plans)
+
+        for design in ladder:
+            if design in self._failed:
+                break
+            if not (could_win(design, False) and could_win(design, True)):
+                continue
+            plan, curve = self._try(design, order, limit), self.planner.code_curve(design)
+            best = min(best or plan, plan, key=order)
+            if not self.reaches(plan) or order(plan)[1] > (1 + _CLEAR_GAIN) * above:
+                break
+            above = min(order(plan)[1], above)
+        return best
+
+    def _try(self, design: Design, order: Order, limit: int | None) -> Plan:
+        """The best plan for a design that has one that fits."""
+        planner, spills = self.planner, self._wishes.spills
+        plans = list(planner.plans(design, planner.code_curve(design), self._lists, spills, limit))
+        checked = {self.trials.first_lists}
+        while (lists := (plan := min(plans, key=order)).factory.lists) not in checked:
+            checked.add(lists)
+            plans = [other for other in plans if other.factory.lists != lists]
+            plans += planner.plans(
+                design, planner.code_curve(design, lists), [lists], spills, limit
+            )
+        if order == self._by_speed:
+            self._tried[design] = plan
+        return plan
+
+    def _ladder(self, factories: list[Factory], by_l2: bool, refine: Codes | None) -> list[Design]:
+        anisotropic = self._space.inner_product and not by_l2 and self._anisotropy_pays
+        return [Design(Coding(factory, by_l2, anisotropic), refine) for factory in factories]
+
+    def _quick_ladders(self, smallest_first: bool) -> Iterator[list[Design]]:
+        """The likeliest come first, so that the others can be ruled out untried."""
+        candidates, exact = self._candidates, self._wishes.max_size is None
+        yield [Design(Coding(Factory()), None)]
+        refines = [] if self._wishes.on_disk else candidates.refines(exact)
+        # Under L2, residuals cost a table for each probed list. Under inner product they are free.
+        ways = [(False, True)] if self._space.inner_product else [(False, False), (False, True)]
+        ways += [(True, False), (True, True)] * (True in self._rankings)
+        for by_l2, residual in ways:
+            for refine in refines[::-1] if smallest_first else refines:
+                if not (by_l2 and refine == FlatCodes()):  # exact similarities are inner products
+                    for factories in candidates.fast_scan(residual, refine is not None):
+                        yield self._ladder(factories, by_l2, refine)
+        for by_l2 in () if exact else self._rankings:
+            for codes in candidates.scalar():
+                yield [Design(Coding(Factory(codes=codes), by_l2), None)]
+
+    @cached_property
+    def _anisotropy_pays(self) -> bool:
+        if (usual := self._candidates.usual_fast_scan()) is None:
+            return False
+        plain, steady = (
+            self.trials.codes(Coding(usual, False, way), self.trials.first_lists).recall.sum()
+            for way in (False, True)
+        )
+        return bool(steady > plain)
+
+    def _nothing_fits(self) -> InputError:
+        wishes, spill = self._wishes, self._wishes.spills[0]
+        ladders = [[Factory(), Factory(codes=ScalarCodes(4))], *self._candidates.compact()]
+        ladders += [] if wishes.on_disk else self._candidates.fast_scan(True, False)
+        factories = (replace(f, lists=self._fewest_lists) for ladder in ladders for f in ladder)
+        smallest = min(factories, key=lambda factory: wishes.size_of(factory, spill))
+        wishes.require_memory(smallest, spill)
+        return InputError(
+            f"no index of these rows fits in max_size = {format_size(wishes.max_size or 0)}."
+            f" The smallest, {smallest}, takes {wishes.size_text(smallest, spill)}."
+        )

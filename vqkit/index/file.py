@@ -4,9 +4,11 @@ import json
 import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from vqkit.codebook.factory import Factory
 from vqkit.codebook.layers import Layers, disk_lists
 from vqkit.errors import InputError, reading
 from vqkit.index.disk import ListsFile, require_disk_lists
@@ -92,7 +94,10 @@ def _read(file: IndexFile, memory: Memory, mapped: bool) -> Stored:
         )
     similarity = "cosine" if layers.normalizes else "inner-product"
     foreign = {"distance": similarity if layers.inner_product else "l2"}
-    stored = Stored(index, Settings(**record.get("settings", foreign)), names, lists_file)
+    settings = Settings(**record.get("settings", foreign))
+    if record.get("format_version") == 1 and settings.factory is not None:
+        settings = replace(settings, factory=str(Factory.parse_stored(settings.factory)))
+    stored = Stored(index, settings, names, lists_file)
     stored.parts = {name: bytes(parts[name]) for name in ("codebook", "tuning") if name in parts}
     stored.mapped = file if in_pages else None
     if not mapped:  # the table would be each process's own, and is slow to make

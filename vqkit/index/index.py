@@ -204,7 +204,7 @@ class Index:
         overrides = None if nprobe is None else parameters(layers, nprobe)
         has_copies = stored.rows() < layers.core.ntotal
         values, found = search_block(stored.index, layers, block, k, has_copies, overrides)
-        return values, found if stored.names is None else stored.names.at(found)
+        return stored.as_hits(values, found)
 
     def _search(
         self, queries: Vectors, k: int, nprobe: int | None, among: Array | None, run: Run
@@ -223,7 +223,7 @@ class Index:
             numbers = stored.numbers(among)
             numbers = distinct(numbers[numbers >= 0])
             values, found = search_among(layers, numbers, queries, k, has_copies, run, nprobe)
-        return values, found if stored.names is None else stored.names.at(found)
+        return stored.as_hits(values, found)
 
     def _open(self, data: Data, key: str | None, **request: Any) -> Vectors:
         vectors = open_vectors(data, key, like=self, **request)

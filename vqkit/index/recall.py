@@ -20,11 +20,11 @@ class Truth:
     at: int
 
     @classmethod
-    def of(cls, ids: Array, costs: Array | None, at: int, noise: Array | float = 0.0) -> "Truth":
+    def of(cls, ids: Array, costs: Array | None, at: int, tie: float = TIE) -> "Truth":
         """From ids in order, nearest first, and their distances if those are known."""
         if costs is None:
             return cls(ids[:, :at].astype(np.int64), at)
-        tied = np.abs(costs - costs[:, at - 1 : at]) <= TIE * np.abs(costs[:, at - 1 : at]) + noise
+        tied = np.abs(costs - costs[:, at - 1 : at]) <= tie * np.abs(costs[:, at - 1 : at])
         tied[:, :at] = True
         return cls(np.where(tied, ids.astype(np.int64), -2)[:, : tied.sum(axis=1).max()], at)
 
@@ -42,6 +42,15 @@ def in_lines(values: Array, lines: Array) -> Array:
     return np.concatenate(
         [(values[rows, :, None] == lines[rows, None]).any(axis=2) for rows in blocks]
     )
+
+
+def repeats(ids: Array) -> Array:
+    """Which hits have an id that came earlier in their line."""
+    order = np.argsort(ids, axis=1, kind="stable")
+    ordered, repeated = np.take_along_axis(ids, order, axis=1), np.zeros(ids.shape, bool)
+    again = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
+    np.put_along_axis(repeated, order[:, 1:], again, axis=1)
+    return repeated
 
 
 def read_truth(source: Data, queries: int, at: int) -> Truth:

@@ -15,6 +15,9 @@ class Settings:
     spill_loss: float | None = None
     """The highest loss of a copy made by the build."""
     max_list_size: int | None = None
+    parallel_error: float | None = None
+    ranked_by_l2: bool = False
+    """As in the codebook, which adding and searching needn't open."""
     built_rows: int | None = None
     """The rows that it was built with. Format 1 didn't keep them."""
     built_imbalance: float = 1.0

@@ -67,7 +67,13 @@ class Stored:
 
         if self.settings.factory is None and not self.layers.is_fillable:
             raise InputError("vqkit didn't build this index and can't update it. Use index.faiss.")
-        return Codec(self.layers)
+        return Codec(self.layers, self.settings.parallel_error)
+
+    def as_hits(self, values: Array, numbers: Array) -> tuple[Array, Array]:
+        """What faiss found, as similarities under cosine and with the users' ids."""
+        if self.settings.ranked_by_l2:
+            values = 1 - values / 2
+        return values, numbers if self.names is None else self.names.at(numbers)
 
     def rows(self) -> int:
         """The number of rows. They are counted again if plain faiss has added or removed any."""

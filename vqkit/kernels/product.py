@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.kernels.jit import helper, kernel
+from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.lanes import LANES, load, multiply_add, splat, store, where_less
 from vqkit.kernels.means import weight_of
 from vqkit.kernels.tile import pack
@@ -69,3 +69,68 @@ def sum_by_code(
         masses[code] += weight
         for column in range(rows.shape[1]):
             sums[code, column] += weight * rows[i, column]
+
+
+@kernel
+def seed_subvectors(rows: Array, draws: Array, tables: Array) -> None:
+    """Fill each sub-vector's table by k-means++. `draws` has a uniform number for each center."""
+    subvectors, centers, width = tables.shape
+    columns, least = np.empty((width, len(rows))), np.empty(len(rows))
+    squares = np.empty(len(rows))
+    for part in range(subvectors):
+        for i in range(len(rows)):
+            for column in range(width):
+                columns[column, i] = rows[i, part * width + column]
+        least[:] = np.inf
+        chosen = int(draws[part, 0] * len(rows))
+        for center in range(centers):
+            squares[:] = 0
+            for column in range(width):
+                tables[part, center, column] = value = columns[column, chosen]
+                for i in range(len(rows)):
+                    squares[i] += (columns[column, i] - value) ** 2
+            total = 0.0
+            for i in range(len(rows)):
+                least[i] = min(least[i], squares[i])
+                total += least[i]
+            left, chosen = total * draws[part, (center + 1) % centers], 0
+            while chosen < len(rows) - 1 and left >= least[chosen]:
+                left -= least[chosen]
+                chosen += 1
+
+
+@kernel
+def move_to_means(rows: Array, weights: Array, codes: Array, tables: Array) -> None:
+    """Move each center that has sub-vectors to their weighted mean."""
+    subvectors, centers, width = tables.shape
+    sums, masses = np.zeros(tables.shape), np.zeros((subvectors, centers))
+    for i in range(len(rows)):
+        weight = weight_of(weights, i)
+        for part in range(subvectors):
+            masses[part, codes[i, part]] += weight
+            for column in range(width):
+                sums[part, codes[i, part], column] += (
+                    weight * rows[i, unsigned(part * width + column)]
+                )
+    for part in range(subvectors):
+        for center in range(centers):
+            for column in range(width if masses[part, center] > 0 else 0):
+                tables[part, center, column] = sums[part, center, column] / masses[part, center]
+
+
+@kernel
+def project_errors(
+    rows: Array, directions: Array, codes: Array, tables: Array, errors: Array
+) -> None:
+    """errors[i] = (row i less what its codes stand for) · its direction."""
+    subvectors, centers, width = tables.shape
+    values, decoded = tables.reshape(-1), np.empty(rows.shape[1], np.float32)
+    for i in range(len(rows)):
+        for column in range(width):
+            for part in range(subvectors):
+                place = (part * centers + codes[i, part]) * width + column
+                decoded[unsigned(part * width + column)] = values[unsigned(place)]
+        total = np.float32(0)
+        for column in range(len(decoded)):
+            total += (rows[i, column] - decoded[column]) * directions[i, column]
+        errors[i] = total

@@ -100,9 +100,7 @@ def inspect(
         rows = sample.load(job.run)
         points = book.space.apply(rows)
         if old.code_error is not None:
-            decoded = codec_of(book).decode(
-                codec_of(book).standalone_codes(sample, job.run), book.rotation, book.offset
-            )
+            decoded = codec_of(book).decode(codec_of(book).standalone_codes(sample, job.run), book)
             errors = np.square(points - decoded, dtype=np.float64).sum(axis=1)
             code_error, expected = float(errors.mean()), old.code_error
         if book.centers is not None:

@@ -181,8 +181,10 @@ def _operations(settings: Settings, folder: Path) -> Iterator[Row]:
             index.add(rows)
             return index
 
-        yield _race("build IVF,Flat", case, partial(vqkit.build, rows, k), "faiss", build_faiss)
-        index, path = vqkit.build(rows, codebook=plain), folder / "index.faiss"
+        yield _race(
+            "build IVF,Flat", case, partial(vqkit.build, rows, f"IVF{k},Flat"), "faiss", build_faiss
+        )
+        index, path = vqkit.build(rows, plain.factory, plain), folder / "index.faiss"
         for queries in (data.queries, data.queries[:1]):
             yield _race(
                 f"search {len(queries):,}",
@@ -318,7 +320,7 @@ def _commands(settings: Settings, folder: Path) -> Iterator[Row]:
         commands = {
             "train": [data, "-k", 256, "-o", book],
             "assign": [book, data, "-o", out],
-            "build": [data, "-k", 256, "-o", index],
+            "build": [data, "--factory", "IVF256,Flat", "-o", index],
             "search": [index, folder / "queries.npy", "-o", out],
             "levels": [folder / "rq.h5", data, "-o", out],
         }

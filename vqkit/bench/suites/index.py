@@ -182,7 +182,8 @@ def _indexes(data: Dataset, k: int, parts: int, settings: Settings, report: Repo
     report.table(f"{data}: building {coded}, {data.distance}", [{**times, **recalls}])
 
     report.working("spilled lists")
-    plain, spilled, tuned = build(k), build(k, spill=0.5), build(k, recall=0.95)
+    flat = f"IVF{k},Flat"
+    plain, spilled, tuned = build(flat), build(flat, spill=0.5), build(flat, recall=0.95)
     reads = {
         "vqkit": _read(plain.faiss, data, 0.95),
         "vqkit, spill=0.5": _read(spilled.faiss, data, 0.95),

@@ -112,9 +112,10 @@ def _indexes(data: Dataset, book: vqkit.Codebook, bar: Attempt, threads: int) ->
     faiss, at = load_faiss(), data.truth.at
     with tempfile.TemporaryDirectory() as folder:
         book.save(Path(folder, "book.h5"))
-        vqkit.build(data.base[:30_000], codebook=book, threads=threads)  # a warm-up
+        vqkit.build(data.base[:30_000], book.factory, book, threads=threads)  # a warm-up
         fill_seconds, index = timed(
-            lambda: vqkit.build(data.base, codebook=Path(folder, "book.h5"), threads=threads), 3
+            lambda: vqkit.build(data.base, book.factory, Path(folder, "book.h5"), threads=threads),
+            3,
         )
         index.save(Path(folder, "index.faiss"))
         index = vqkit.load_index(Path(folder, "index.faiss"))

@@ -8,8 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
+
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.run import Run
+from vqkit.vectors.space import lengths
 
 if TYPE_CHECKING:  # opening a codebook shouldn't load the compiler
     from vqkit.codebook.codes.trainer import Trainer
@@ -20,6 +23,7 @@ Tables = Mapping[str, Array]
 CALIBRATION = "index/calibration"
 JUDGED_ROWS = 2048
 """Enough rows to know a mean squared error to a few percent."""
+_MEDIAN_ROWS = 255
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Sample:
     has_lists: bool
     rotated: bool
     """Whether a rotation is to be trained with the tables."""
+    long_rows_win: bool = False
+    """Whether search is by the inner product of rows of any length."""
 
     def split(self, centers: int) -> tuple[slice, slice]:
         """The points to train on, and those to judge by: unseen ones, where some can be spared."""
@@ -41,6 +47,12 @@ class Sample:
 
     def weights_of(self, rows: slice) -> Array | None:
         return None if self.weights is None else self.weights[rows]
+
+
+def ordinary_rows(points: Array) -> Array:
+    """Which rows aren't far out: within four times the radius that holds nine in ten."""
+    radii = lengths(points - np.median(points[:_MEDIAN_ROWS], axis=0))
+    return np.asarray(radii <= (4 * np.quantile(radii, 0.9) or np.inf))
 
 
 @dataclass(frozen=True)
@@ -107,6 +119,11 @@ class Codes(ABC):
     def fast_scan(self) -> bool:
         """Whether faiss keeps the codes in blocks, which it scores in registers."""
         return False
+
+    @property
+    def residual(self) -> bool:
+        """Whether, with lists, a code stands for the row less its list's center."""
+        return True
 
     @property
     def faiss_text(self) -> str:

@@ -6,7 +6,9 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from vqkit.codebook.codes.base import Codes, Sample, Tables, Trained
+import numpy as np
+
+from vqkit.codebook.codes.base import Codes, Sample, Tables, Trained, ordinary_rows
 from vqkit.errors import InputError
 from vqkit.runtime.faiss_loader import load_faiss, times_transposed
 from vqkit.runtime.run import Run
@@ -24,17 +26,24 @@ class ProductCodes(Codes):
     bits: int = 8
     blocked: bool = False
     """Whether the codes are laid out for fast scan."""
+    by_residual: bool = True
+    """Only fast-scan codes can do without residuals. Under L2 they are far quicker so."""
 
-    pattern = r"PQ(?P<count>[1-9]\d*)(?:(?:x8|(?P<four>x4))?(?:np)?|(?P<fast>x4fsr?))"
-    forms = "PQm, PQmx4, PQmx4fs"
+    pattern = (
+        r"PQ(?P<count>[1-9]\d*)"
+        r"(?:(?:x8|(?P<four>x4))?(?:np)?|(?P<fast>x4fs(?P<residual>r)?(?:_32)?))"
+    )
+    forms = "PQm, PQmx4, PQmx4fs, PQmx4fsr"
 
     @classmethod
     def _from_match(cls, match: re.Match[str]) -> Self:
         bits = 4 if match["four"] or match["fast"] else 8
-        return cls(int(match["count"]), bits, bool(match["fast"]))
+        fast = bool(match["fast"])
+        return cls(int(match["count"]), bits, fast, not fast or bool(match["residual"]))
 
     def __str__(self) -> str:
-        return f"PQ{self.subvectors}" + "x4" * (self.bits == 4) + "fs" * self.blocked
+        layout = ("fsr" if self.by_residual else "fs") * self.blocked
+        return f"PQ{self.subvectors}" + "x4" * (self.bits == 4) + layout
 
     def code_bytes(self, dim: int) -> int:
         return -(-self.subvectors * self.bits // 8)
@@ -45,9 +54,11 @@ class ProductCodes(Codes):
     def check(self, dim: int, inner_product: bool) -> None:
         if dim % self.subvectors:
             fitting = ", ".join(str(m) for m in range(1, dim + 1) if dim % m == 0)
+            wider = dim + -dim % self.subvectors
             raise InputError(
                 f"{self}: {self.subvectors} sub-vectors don't divide {dim} columns."
-                f" These do: {fitting}."
+                f" These do: {fitting}. Or widen the rows first, with Pad{wider} or"
+                f" OPQ{self.subvectors}_{wider} at the start of the factory string."
             )
 
     @property
@@ -64,6 +75,11 @@ class ProductCodes(Codes):
         k, count = 1 << self.bits, self.subvectors
         trained, judged = sample.split(k)
         points, weights = sample.points[trained], sample.weights_of(trained)
+        if self.blocked:
+            # Fast scan rounds all distances to 256 steps, which one far center would stretch.
+            kept = ordinary_rows(points)
+            if np.count_nonzero(kept) >= k:
+                points, weights = points[kept], None if weights is None else weights[kept]
         rotation, others = None, sample.points[judged]
         if sample.rotated:
             rotation, tables = training.train_rotated_product(
@@ -82,11 +98,15 @@ class ProductCodes(Codes):
         return self.blocked
 
     @property
+    def residual(self) -> bool:
+        return self.by_residual
+
+    @property
     def faiss_text(self) -> str:
         # "np" turns off polysemous training. A fast-scan index is converted once it is filled.
         return f"PQ{self.subvectors}x{self.bits}np"
 
     def fill_faiss(self, core: Any, tables: Tables) -> None:
         load_faiss().copy_array_to_vector(tables[PQ_CENTERS].ravel(), core.pq.centroids)
-        if hasattr(core, "precompute_table") and not self.blocked:
-            core.precompute_table()
+        if not self.by_residual and hasattr(core, "by_residual"):
+            core.by_residual = False

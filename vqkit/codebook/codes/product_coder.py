@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from vqkit.kernels.product import code_products
+from vqkit.kernels.product import code_products, project_errors
 from vqkit.runtime.arrays import Array, read_only, spans, squarable_scale
 from vqkit.runtime.run import Run
+
+_ANISOTROPIC_STEPS = 2  # a third gains no recall on text embeddings
 
 
 class ProductCoder:
@@ -30,9 +32,33 @@ class ProductCoder:
     def all_labels(self, rows: Array, run: Run) -> Array:
         return np.concatenate(run.map(lambda part: self.labels(rows[part]), spans(len(rows), 2048)))
 
+    def errors_along(self, rows: Array, labels: Array, directions: Array) -> Array:
+        """The part of each row's coding error that lies along its unit direction."""
+        errors = np.empty(len(rows), np.float32)
+        tables = np.ascontiguousarray(self._tables)
+        project_errors(read_only(rows), read_only(directions), labels, read_only(tables), errors)
+        return errors
+
+    def anisotropic_labels(self, rows: Array, directions: Array, usual_error: float) -> Array:
+        """Labels that accept more error across each row's direction for a steadier one along it.
+
+        The queries that find a row point its way, so that error counts most in an inner product
+        (Guo and colleagues, 2020). A price on it is the same as moving the row along its direction
+        before it is coded, so each step moves the row by what is still amiss.
+        """
+        labels, shifts = self.labels(rows), np.zeros(len(rows), np.float32)
+        for _ in range(_ANISOTROPIC_STEPS):
+            shifts += self.errors_along(rows, labels, directions) - np.float32(usual_error)
+            moved = directions * shifts[:, None]
+            moved += rows
+            labels = self.labels(moved)
+        return labels
+
     def codes(self, rows: Array) -> Array:
+        return self.packed(self.labels(rows))
+
+    def packed(self, labels: Array) -> Array:
         """Labels as faiss stores them: four-bit ones two to a byte, the first in the low half."""
-        labels = self.labels(rows)
         if self._tables.shape[1] > 16:
             return labels
         codes = labels[:, ::2].copy()

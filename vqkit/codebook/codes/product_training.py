@@ -5,12 +5,13 @@ from threadpoolctl import threadpool_limits
 
 from vqkit.codebook.codes.product_coder import ProductCoder
 from vqkit.codebook.codes.trainer import Trainer
-from vqkit.kernels.product import sum_by_code
+from vqkit.kernels.product import move_to_means, seed_subvectors, sum_by_code
 from vqkit.runtime.arrays import NOTHING, Array, read_only, spans, squarable_scale
 from vqkit.runtime.run import Run
 from vqkit.vectors.space import lengths
 
 _PASSES = 4  # for each of many small problems, whose errors average out
+_SEEDING_ROWS = 32  # for each center
 _ROTATION_ROWS = 1 << 14
 _TRIAL_STEPS, _STEPS = 5, 24
 _CLEAR_GAIN = 0.01  # more than chance gives
@@ -20,6 +21,8 @@ def train_product(
     points: Array, subvectors: int, k: int, weights: Array | None, trainer: Trainer, run: Run
 ) -> Array:
     """Tables of shape (subvectors, k, width)."""
+    if trainer.quick_passes:
+        return train_together(points, subvectors, k, weights, trainer.quick_passes, run)
     columns = spans(points.shape[1], points.shape[1] // subvectors)
     trainer = trainer.with_passes(_PASSES)
 
@@ -27,6 +30,26 @@ def train_product(
         return trainer.centers(points[:, columns[part]], k, weights, run.child(part))
 
     return np.stack(run.map(train_part, range(subvectors), "Training PQ"))
+
+
+def train_together(
+    points: Array, subvectors: int, k: int, weights: Array | None, passes: int, run: Run
+) -> Array:
+    """The same tables by k-means++ and Lloyd's passes, for all sub-vectors at once.
+
+    With 16 centers each, setting up hundreds of problems would take longer than solving them.
+    """
+    points, weights = (
+        read_only(np.ascontiguousarray(points)),
+        NOTHING if weights is None else weights,
+    )
+    tables = np.empty((subvectors, k, points.shape[1] // subvectors), np.float32)
+    seed_subvectors(
+        points[: _SEEDING_ROWS * k], run.child("seeds").rng.random((subvectors, k)), tables
+    )
+    for _ in range(passes):
+        move_to_means(points, weights, ProductCoder(tables).all_labels(points, run), tables)
+    return tables
 
 
 def product_error(points: Array, tables: Array, run: Run) -> float:

@@ -18,6 +18,8 @@ class Trainer:
 
     seeder: Seeder
     refiner: Refiner
+    quick_passes: int = 0
+    """If not 0, PQ tables get this many plain Lloyd passes in place of the plugins."""
 
     def with_passes(self, passes: int) -> "Trainer":
         """With this many passes, if the refiner leaves their number open."""

@@ -1,0 +1,126 @@
+"""Choosing the fastest index for a recall and a size."""
+
+import re
+
+import faiss
+import numpy as np
+import pytest
+
+import vqkit
+from helpers import blobs, cli, cli_json, recall, unit
+from vqkit.codebook.factory import Factory
+from vqkit.codebook.layers import Layers
+from vqkit.index.storage import list_sizes
+from vqkit.index.work import query_cost
+
+# Like embeddings, they vary along few of their directions.
+MIX = np.random.default_rng(0).normal(size=(12, 48)).astype("f4")
+QUERIES, ROWS = np.split(blobs(8400, 12, spread=1) @ MIX + blobs(8400, 48, 1, 0.3), [400])
+DISTANCES, TRUE = faiss.knn(QUERIES, ROWS, 10)
+
+
+def files_size(folder):
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def modelled_cost(index):
+    layers = Layers.of(index.faiss)
+    probes = layers.core.quantizer.search(layers.transform(QUERIES), index.nprobe)[1]
+    rows, hits = (
+        list_sizes(layers.core)[probes].sum(axis=1).mean(),
+        10 * (index.tuning.k_factor or 1),
+    )
+    return query_cost(Factory.parse(index.factory), 48, True, index.nprobe, rows, hits)
+
+
+def test_the_default_is_fast_scan_with_exact_distances_in_plain_faiss(tmp_path):
+    index = vqkit.build(ROWS)
+    assert re.fullmatch(r"PCAR\d+,IVF.*x4fs,RFlat", index.factory)
+    assert (index.tuning.target, index.tuning.reached) == (0.9, True)
+    index.save(tmp_path / "index.faiss")
+    values, ids = faiss.read_index(str(tmp_path / "index.faiss")).search(QUERIES, 10)
+    assert np.array_equal(ids, index.search(QUERIES)[1])
+    np.testing.assert_allclose(values, np.square(ROWS[ids] - QUERIES[:, None]).sum(2), rtol=1e-4)
+    assert recall(ids, TRUE) == pytest.approx(index.tuning.recall, abs=0.02)
+    assert modelled_cost(index) < 0.9 * modelled_cost(vqkit.build(ROWS, "IVF256,Flat", recall=0.9))
+    assert vqkit.load_index(tmp_path / "index.faiss").tuning == index.tuning
+    assert any(other.spill for other in index.tuning.alternatives)
+    assert all(Factory.parse(other.factory) for other in index.tuning.alternatives)
+
+
+def test_threads_change_no_byte_of_a_chosen_index(tmp_path):
+    for threads in (1, 3):
+        options = {"spill": "auto", "max_size": "1MB", "distance": "cosine", "threads": threads}
+        vqkit.build(ROWS, **options).save(tmp_path / f"{threads}.faiss")
+    assert (tmp_path / "1.faiss").read_bytes() == (tmp_path / "3.faiss").read_bytes()
+
+
+def test_more_room_never_gives_a_slower_index(tmp_path):
+    costs = []
+    for size in (330_000, 800_000, 10**9):
+        index = vqkit.build(ROWS, max_size=size)
+        index.save(tmp_path / "index.faiss")
+        assert files_size(tmp_path) <= size and index.tuning.reached
+        costs.append(modelled_cost(index))
+        (tmp_path / "index.faiss").unlink()
+    assert costs[0] >= 0.93 * costs[1] and costs[1] >= 0.93 * costs[2]
+
+
+@pytest.mark.filterwarnings("ignore::vqkit.RecallWarning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"ids": [f"{i:060}" for i in range(8000)]},
+        {"on_disk": True, "spill": 0.5, "distance": "entropy-weighted"},
+    ],
+)
+def test_all_files_together_fit_max_size(tmp_path, options):
+    index = vqkit.build(np.abs(ROWS) + 500, max_size="900KB", **options)
+    index.save(tmp_path / "index.faiss")
+    assert 450_000 < files_size(tmp_path) <= 900_000
+
+
+def test_ids_that_alone_pass_max_size_are_named_as_the_cause():
+    with pytest.raises(vqkit.InputError, match="512KB of it for the ids"):
+        vqkit.build(ROWS, ids=[f"{i:060}" for i in range(8000)], max_size="300KB")
+
+
+def test_too_small_a_size_names_about_the_least_that_would_do():
+    with pytest.warns(vqkit.RecallWarning, match="max_size=") as caught:
+        vqkit.build(ROWS, max_size="150KB", recall=0.9)
+    size = 1000 * float(re.search(r'max_size="([\d.]+)KB', str(caught[0].message))[1])
+    assert vqkit.build(ROWS, max_size=size, recall=0.9).tuning.reached
+    with pytest.warns(vqkit.RecallWarning):
+        vqkit.build(ROWS, max_size=0.75 * size, recall=0.9)
+
+
+def test_lists_on_disk_keep_exact_distances(tmp_path):
+    index = vqkit.build(ROWS, on_disk=tmp_path, recall=0.95)
+    assert index.factory.endswith(",Flat") and index.tuning.reached
+
+
+@pytest.mark.parametrize("factory", [None, "IVF128,Flat"])
+def test_auto_makes_copies_where_they_pay_and_returns_each_id_once(factory):
+    rows = unit(blobs(8000, 64, 400, 1.2))
+    index = vqkit.build(rows, factory, spill="auto", distance="cosine", recall=0.95)
+    assert index.list_sizes.sum() > len(index) == 8000
+    assert all(len(set(line)) == 10 for line in index.search(rows[:200])[1].tolist())
+
+
+def test_given_centers_and_a_cap_are_kept():
+    book = vqkit.train(ROWS, 20)
+    assert np.array_equal(vqkit.build(ROWS, codebook=book).codebook.centers, book.centers)
+    assert vqkit.build(ROWS, max_list_size=70).list_sizes.max() <= 70
+
+
+def test_build_and_inspect_say_what_was_built(folder):
+    np.save("rows.npy", ROWS)
+    built = cli_json("build", "rows.npy", "--spill", "auto", "-o", "i.faiss", "--plot", "a.svg")
+    seen = cli_json("inspect", "i.faiss", "--plot", "b.svg")
+    for name in ("recall", "measured_on", "file_bytes", "curve", "alternatives"):
+        assert built[name] == seen[name] and built[name]
+    assert min(built["queries_a_second"], seen["queries_a_second"]) > 0
+    assert {"nprobe": built["nprobe"], "recall": built["recall"]} in built["curve"]
+    assert all("recall@10" in (folder / name).read_text() for name in ("a.svg", "b.svg"))
+    assert built["alternatives"][0]["factory"] in cli("inspect", "i.faiss").stdout
+    assert "auto" in cli("build", "rows.npy", "--spill", "x", "-o", "j.faiss", status=2).output
