@@ -320,3 +320,15 @@ def test_a_spool_that_windows_wont_delete_yet_goes_at_exit(tmp_path, monkeypatch
     assert spool.exists()
     at_exit[0][0](*at_exit[0][1:])
     assert not spool.exists()
+
+
+@pytest.mark.parametrize("kind", ["file", "stream"])
+def test_damaged_offsets_in_an_arrow_file_are_an_error_and_no_crash(tmp_path, kind):
+    arrow, path = pytest.importorskip("pyarrow"), tmp_path / "a.arrow"
+    table = arrow.table({"text": ["abc", "defg", "h"], "v": [[0.5, 1.5]] * 3})
+    with getattr(arrow.ipc, f"new_{kind}")(path, table.schema) as writer:
+        writer.write_table(table)
+    offsets, damaged = (np.array([0, 3, end, 8], "<i4").tobytes() for end in (7, 1 << 30))
+    path.write_bytes(path.read_bytes().replace(offsets, damaged))
+    with pytest.raises(vqkit.InputError, match="damaged"):
+        vqkit.open_vectors(path)

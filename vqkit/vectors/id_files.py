@@ -111,5 +111,6 @@ def _neighbors(table: Table) -> Array:
     """From a column of lists, or from a column for each rank."""
     ranks = [name for name in table.names if re.search(r"\d$", name)]
     if len(ranks) > 1 and len({name.rstrip("0123456789") for name in ranks}) == 1:
-        return join_values([_ids(table, name) for name in ranks]).reshape(len(ranks), -1).T
+        columns = [join_values(list(column_parts(table, name))) for name in ranks]
+        return join_values(columns).reshape(len(ranks), -1).T
     return _ids(table, _only_column(table, _NEIGHBORS_NAME))

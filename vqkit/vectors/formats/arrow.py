@@ -24,7 +24,8 @@ def pandas_index(schema: Any) -> list[str]:
 
 
 def _reading(source: object) -> AbstractContextManager[None]:
-    return reading(source, "an Arrow file", optional_module("pyarrow", "tables").ArrowException)
+    faults = optional_module("pyarrow", "tables").ArrowException, UnicodeDecodeError
+    return reading(source, "an Arrow file", *faults)
 
 
 @contextmanager
@@ -49,11 +50,12 @@ def open_arrow(path: Path, request: Request) -> Table:
         schema, offsets = reader.schema, [source.tell()]
         sizes: list[int] = []
         for batch in _batches(reader):
+            batch.validate()
             if not sizes and _must_be_decoded(batch):
                 return _EncodedFile(path, schema)
             sizes.append(len(batch))
             offsets.append(source.tell())
-    return _PlainFile(path, schema, sizes, offsets)
+        return _PlainFile(path, schema, sizes, offsets)
 
 
 def _must_be_decoded(batch: Any) -> bool:
@@ -87,7 +89,7 @@ class _EncodedFile(_File):
         with _opened(self.path, fields) as (_, reader):
             for batch in _batches(reader):
                 for rows in spans(len(batch), size):
-                    yield arrow_rows(batch.select(order), rows)
+                    yield _checked_rows(batch.select(order), rows)
 
 
 class _PlainFile(_File, CountedTable):
@@ -103,9 +105,14 @@ class _PlainFile(_File, CountedTable):
             else:
                 source.seek(self._offsets[group])
                 batch = reader.read_next_batch()
-        batch = batch.select([self._places[name] for name in names])
-        batch.validate()  # a damaged file's lengths would otherwise be trusted
-        yield arrow_rows(batch, rows)
+        yield _checked_rows(batch.select([self._places[name] for name in names]), rows)
+
+
+def _checked_rows(batch: Any, rows: Selection) -> Batch:
+    """Arrow trusts a file's lengths and offsets, and would crash on damaged ones."""
+    batch.validate()
+    batch[rows if isinstance(rows, slice) else slice(rows[0], rows[-1] + 1)].validate(full=True)
+    return arrow_rows(batch, rows)
 
 
 def spooled_table(batches: Iterable[Any], name: str) -> Table:

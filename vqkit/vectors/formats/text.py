@@ -133,10 +133,10 @@ def _trimmed(texts: Any, has_quotes: bool) -> Any:
     """Texts without the spaces around them, and the quotes that the parser was told to leave."""
     compute = optional_module("pyarrow.compute", "tables")
     texts = compute.ascii_trim_whitespace(texts)
-    if not has_quotes:
-        return texts
-    inner = compute.replace_substring(compute.utf8_slice_codeunits(texts, 1, -1), '""', '"')
-    return compute.if_else(compute.match_like(texts, '"%"'), inner, texts)
+    if has_quotes:
+        inner = compute.replace_substring(compute.utf8_slice_codeunits(texts, 1, -1), '""', '"')
+        texts = compute.if_else(compute.match_like(texts, '"%"'), inner, texts)
+    return compute.if_else(compute.equal(texts, ""), None, texts)
 
 
 def _bad_line(message: str, names: Sequence[str]) -> BadLine:
