@@ -1,4 +1,4 @@
-from . import faiss as faiss, sklearn as sklearn, testing as testing
+from . import constants as constants, faiss as faiss, sklearn as sklearn, testing as testing
 from .codebook.book import Codebook as Codebook, load_codebook as load_codebook
 from .contracts import (
     ChoosesK as ChoosesK,
@@ -10,22 +10,28 @@ from .contracts import (
     Score as Score,
     Seeder as Seeder,
 )
+from .engine.backend import (
+    Backend as Backend,
+    CenterTable as CenterTable,
+    Clusters as Clusters,
+    Frame as Frame,
+    Tally as Tally,
+)
 from .engine.coverage import Coverage as Coverage
 from .engine.labelling.route import rough_labels as rough_labels
-from .engine.lloyd import lloyd_in_groups as lloyd_in_groups
+from .engine.labelling.tree import Tree as Tree
+from .engine.lloyd import (
+    divide_groups as divide_groups,
+    join_factors as join_factors,
+    lloyd_in_groups as lloyd_in_groups,
+)
 from .engine.neighbors import (
     Neighborhood as Neighborhood,
     fit_neighborhood as fit_neighborhood,
     neighbor_lists as neighbor_lists,
 )
 from .engine.rows import Rows as Rows
-from .engine.scorer import (
-    CenterTable as CenterTable,
-    Clusters as Clusters,
-    Frame as Frame,
-    Scorer as Scorer,
-    Tally as Tally,
-)
+from .engine.scorer import Scorer as Scorer
 from .engine.sums import Sums as Sums
 from .engine.tiles import (
     Candidates as Candidates,

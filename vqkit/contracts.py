@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from vqkit.runtime.arrays import Array
 
 if TYPE_CHECKING:  # listing plugins shouldn't load the compiler
+    from vqkit.engine.labelling.tree import Tree
     from vqkit.engine.rows import Rows
     from vqkit.runtime.run import Run
     from vqkit.vectors.base import Vectors
@@ -29,6 +30,8 @@ class Partition:
     """The distortion in each pass."""
     established: bool = False
     """Whether the centers are already in use, so that each should stay near where it is."""
+    tree: Tree | None = None
+    """The splits that made the clusters. Rows outside the sample are then labelled by them."""
 
     def centers_for(self, rows: Rows, k: int) -> Array:
         """The centers, or else the means of the k clusters that the labels make."""

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vqkit.engine.backend import Backend, CenterTable
 from vqkit.engine.lloyd import lloyd_in_groups
-from vqkit.engine.scorer import CenterTable, Scorer
 from vqkit.engine.tiles import Candidates, Tiles, cluster_sizes
 from vqkit.kernels.lanes import LANES
 from vqkit.kernels.reach import measure_gaps
@@ -44,7 +44,7 @@ def _least(distances: Array, count: int) -> Array:
     return np.asarray(keys[:, :count] & mask)
 
 
-def closest_centers(probes: Scorer, table: CenterTable, count: int) -> Array:
+def closest_centers(probes: Backend, table: CenterTable, count: int) -> Array:
     """For each row of `probes`, its `count` nearest centers among all, nearest first."""
     ids = np.arange(len(probes), dtype=np.int32)
 
@@ -63,7 +63,7 @@ def _inwardness(means: Array) -> Array:
 
 
 def fit_neighborhood(
-    scorer: Scorer, means: Array, sources: Array, targets: Array, coverage: float
+    scorer: Backend, means: Array, sources: Array, targets: Array, coverage: float
 ) -> Neighborhood:
     """The narrowest lists in which this share of `targets[i]` is listed around `sources[i]`."""
     lines = np.arange(len(sources), dtype=np.int32)
@@ -84,16 +84,16 @@ def fit_neighborhood(
     needed = int(np.sort(ranks[best])[int(coverage * (len(lines) - 1))])
     # Narrower lists would hardly save time, beside what it takes to fetch a row.
     narrowest = 24 if scorer.dim < 256 else 16
-    narrowest = narrowest if scorer.coded else 12
+    narrowest = narrowest if scorer.name == "int8" else 12
     return Neighborhood(min(len(means), max(narrowest, -(-needed // 4) * 4)), _OUTWARD_LEANS[best])
 
 
-def neighbor_lists(scorer: Scorer, means: Array, neighborhood: Neighborhood) -> Candidates:
+def neighbor_lists(scorer: Backend, means: Array, neighborhood: Neighborhood) -> Candidates:
     """For each center: itself, then the `width - 1` others that its rows are likeliest to
     prefer."""
     k, width = len(means), neighborhood.width
     if width >= k:
-        return Candidates.of((np.arange(k)[:, None] + np.arange(k)) % k)
+        return Candidates.own_first(k)
     centers, table = scorer.with_points(means), scorer.table(means)
     ids = np.arange(k, dtype=np.int32)
     bias = np.float32(neighborhood.lean) * _inwardness(means)
@@ -115,7 +115,7 @@ def neighbor_lists(scorer: Scorer, means: Array, neighborhood: Neighborhood) -> 
     return Candidates.of(lists)
 
 
-def list_gaps(scorer: Scorer, means: Array, lists: Array) -> Array:
+def list_gaps(scorer: Backend, means: Array, lists: Array) -> Array:
     """The squared distance of each listed center from the first in its list."""
     lists, gaps = np.ascontiguousarray(lists), np.empty(lists.shape, np.float32)
     parts = scorer.run.split(len(lists), lists.size * scorer.dim / 4)
@@ -123,7 +123,7 @@ def list_gaps(scorer: Scorer, means: Array, lists: Array) -> Array:
     return gaps
 
 
-def group_centers(centers: Scorer, means: Array, count: int) -> tuple[Array, Array]:
+def group_centers(centers: Backend, means: Array, count: int) -> tuple[Array, Array]:
     """A rough clustering of the centers themselves: its means, the pivots, and its labels."""
     everyone = Tiles.of(np.arange(len(means), dtype=np.int32))
     pivots = means[np.arange(count) * len(means) // count]
@@ -132,7 +132,7 @@ def group_centers(centers: Scorer, means: Array, count: int) -> tuple[Array, Arr
 
 
 def _local_blocks(
-    centers: Scorer, means: Array, table: CenterTable, nearby_count: int
+    centers: Backend, means: Array, table: CenterTable, nearby_count: int
 ) -> list[tuple[Array, Array]]:
     """Groups of centers, each with the sorted centers around it, so that not all pairs are
     scored."""

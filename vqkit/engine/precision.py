@@ -2,23 +2,27 @@
 
 import numpy as np
 
-from vqkit.engine.scorer import Frame, Scorer
+from vqkit import constants
+from vqkit.engine.backend import Frame
+from vqkit.engine.scorer import Scorer
 from vqkit.engine.tiles import Tiles
 from vqkit.kernels.quantize import quantize_rows
 from vqkit.runtime.arrays import NOTHING, Array, read_only, row_blocks, spans, squarable_scale
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 
-# Eight bits are used while their squared error is below this share of a typical distortion.
-_TOLERATED_ERROR = 0.012
 _NARROWEST_CODED = 12  # in fewer columns, the time isn't spent on the products
 _WIDEST_CODED = 1 << 17  # in more, a dot product may overflow int32
 _SMALLEST_CODED = 1 << 18  # values; in fewer, coding doesn't pay for itself
 _PROBES = 128
 
 
+def can_code(dim: int) -> bool:
+    return _NARROWEST_CODED <= dim <= _WIDEST_CODED
+
+
 def is_worth_coding(count: int, dim: int) -> bool:
-    return _NARROWEST_CODED <= dim <= _WIDEST_CODED and count * dim >= _SMALLEST_CODED
+    return can_code(dim) and count * dim >= _SMALLEST_CODED
 
 
 def sample_rows(vectors: Vectors, run: Run) -> Array:
@@ -84,13 +88,22 @@ def float_scorer(values: Array, weights: Array, frame: Frame, run: Run) -> Score
     return Scorer(read_only(scaled), NOTHING, weights, frame, run)
 
 
-def center_error(scorer: Scorer, sample: Array) -> float:
-    """The squared error of coding a center, in working units, estimated from rows."""
-    return float(np.mean(scorer.table(scorer.means_at(sample[:_PROBES])).slack ** 2))
+def precise_enough(coded: Scorer, row_error: float, typical: float) -> Scorer | None:
+    """The ladder: eight bits, or eight bits with finer centers, or None if it takes float32.
+
+    `row_error` is the squared error of coding a row, and `typical` a row's squared distance from
+    its center, both in working units. Some rows stand in for the centers.
+    """
+    points = coded.points(coded.all_ids()[:: -(-len(coded) // _PROBES)])
+    for scorer in (coded, coded.with_fine_centers()):
+        center_error = float(np.mean(scorer.table(points).slack ** 2))
+        if row_error + center_error <= constants.TOLERATED_ERROR * typical:
+            return scorer
+    return None
 
 
-def tolerated_error(scorer: Scorer, k: int) -> float:
-    """The squared coding error, in working units, that k clusters of these rows can bear.
+def typical_distance(scorer: Scorer, k: int) -> float:
+    """Roughly a row's squared distance from its center, in working units, before there are any.
 
     A row is about twice as far, squared, from the nearest of k random rows as from its center.
     A quantile below the median guards against tight clusters, some of which those rows will miss.
@@ -99,5 +112,4 @@ def tolerated_error(scorer: Scorer, k: int) -> float:
     ids = scorer.run.child("pilot").rng.choice(len(scorer), count, replace=False).astype(np.int32)
     probes = max(1, min(_PROBES, count // 2))
     found = scorer.nearest(scorer.table(scorer.points(ids[probes:])), Tiles.of(ids[:probes]))
-    typical = np.sort(found.distances())[probes * 2 // 5] / 2
-    return _TOLERATED_ERROR * float(typical)
+    return float(np.sort(found.distances())[probes * 2 // 5] / 2)

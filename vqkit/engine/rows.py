@@ -47,7 +47,7 @@ class Rows:
         self.cache: dict[Any, Any] = {}
         """For a plugin to keep what it would otherwise work out twice for these rows."""
         self._array: Array | None = None
-        self._codes: tuple[Scorer, list[float]] | None = None
+        self._codes: Scorer | None = None
         self._scorers: dict[int, Scorer] = {}
 
     def __len__(self) -> int:
@@ -75,7 +75,7 @@ class Rows:
         weights = None if self.weights is None else self.weights[ids]
         subset = Rows(Subset(self.vectors, ids), self._run, weights, self.unit_centers)
         if self._codes is not None:
-            subset._codes = self._codes[0].take(ids), self._codes[1]
+            subset._codes = self._codes.take(ids)
         return subset
 
     def nearest(self, centers: Array) -> tuple[Array, Array]:
@@ -121,7 +121,10 @@ class Rows:
         return labels
 
     def scorer(self, k: int) -> Scorer:
-        """The rows for fast scoring: in eight bits if that is precise enough for k clusters."""
+        """The rows for fast scoring: in eight bits if that is precise enough for k clusters.
+
+        Every back end for training is made here.
+        """
         if k not in self._scorers:
             coded = precision.is_worth_coding(*self.vectors.shape) and self._coded_scorer(k)
             self._scorers[k] = coded or self.float_scorer
@@ -141,12 +144,9 @@ class Rows:
         if self._codes is None:
             sample = precision.sample_rows(self.vectors, self._run)
             frame = precision.eight_bit_frame(sample, self.unit_centers)
-            scorer = precision.coded_scorer(self.vectors, self._weights, frame, self._run)
-            error = float(np.average(scorer.errors.astype(np.float64), weights=self.weights))
-            choices = scorer, scorer.with_fine_centers()
-            self._codes = scorer, [error + precision.center_error(s, sample) for s in choices]
-        scorer, (error, fine_error) = self._codes
-        tolerated = precision.tolerated_error(scorer, k)
-        if error <= tolerated:
-            return scorer
-        return scorer.with_fine_centers() if fine_error <= tolerated else None
+            self._codes = precision.coded_scorer(self.vectors, self._weights, frame, self._run)
+        # Rows beyond the codes' range are clipped, which the mean error shows.
+        error = float(np.average(self._codes.errors.astype(np.float64), weights=self.weights))
+        return precision.precise_enough(
+            self._codes, error, precision.typical_distance(self._codes, k)
+        )

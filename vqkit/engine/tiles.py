@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vqkit.errors import InputError, whole_number
 from vqkit.kernels.grouping import count_labels, lay_out_tiles
 from vqkit.kernels.lanes import LANES
 from vqkit.runtime.arrays import Array
 
 
 def cluster_sizes(labels: Array, k: int) -> Array:
-    """The number of rows with each int32 label."""
-    sizes = np.zeros(k, np.int64)
-    count_labels(labels, sizes)
+    """The number of rows with each label, from 0 to k - 1."""
+    labels, sizes = np.asarray(labels), np.zeros(whole_number("k", k, least=0), np.int64)
+    if labels.ndim != 1 or labels.dtype.kind not in "iu" or not count_labels(labels, sizes):
+        raise InputError(f"labels must be a list of whole numbers from 0 to {k - 1}")
     return sizes
 
 
@@ -28,6 +30,11 @@ class Candidates(NamedTuple):
         """Lists that are all full."""
         widths = np.full(len(lists), lists.shape[1], np.int32)
         return cls(np.ascontiguousarray(lists, np.int32), widths)
+
+    @classmethod
+    def own_first(cls, k: int) -> "Candidates":
+        """For each of k centers: itself, then all the others."""
+        return cls.of((np.arange(k)[:, None] + np.arange(k)) % k)
 
     @classmethod
     def ranges(cls, counts: Array) -> "Candidates":
@@ -70,6 +77,12 @@ class Tiles:
         phases = np.zeros(count) if phases is None else phases
         lay_out_tiles(ids, groups, sizes, phases, ordered, starts, tile_groups, batch_starts)
         return cls(ordered, starts, tile_groups, batch_starts)
+
+    @classmethod
+    def of_groups(cls, members: list[Array]) -> "Tiles":
+        """The int32 rows `members[g]` in group g."""
+        groups = np.repeat(np.arange(len(members), dtype=np.int32), list(map(len, members)))
+        return cls.grouped(np.concatenate(members), groups, len(members))
 
     def batch(self, number: int) -> slice:
         """A batch's tiles."""

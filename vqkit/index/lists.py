@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vqkit.codebook.codec import Codec
+from vqkit.engine.backend import CenterTable
 from vqkit.engine.exact import nearest
 from vqkit.engine.labelling.placer import Placer, plan_placing
 from vqkit.engine.neighbors import Neighborhood, list_gaps, neighbor_lists
-from vqkit.engine.scorer import CenterTable, Scorer
+from vqkit.engine.scorer import Scorer
 from vqkit.engine.tiles import Tiles
 from vqkit.errors import InputError
 from vqkit.kernels.spill import scan_seconds

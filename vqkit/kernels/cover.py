@@ -3,7 +3,7 @@
 import numpy as np
 
 from vqkit.kernels.jit import kernel
-from vqkit.kernels.lanes import LANES, load, multiply_add, splat, store, where_less
+from vqkit.kernels.lanes import LANES, empty_lanes, load, multiply_add, splat, store, where_less
 from vqkit.kernels.scan import fill_distances, load_tile
 from vqkit.kernels.tile import TILE_CENTERS
 from vqkit.runtime.arrays import Array
@@ -26,9 +26,9 @@ def cover_rows(
 
     `ids` are consecutive, and `errors[b, j]` gets the weighted sum for their b-th block.
     """
-    panel = np.empty((values.shape[1] * values.itemsize // 4, LANES), np.float32)
-    found = np.empty((len(centers) + TILE_CENTERS, LANES), np.float32)
-    totals = np.empty((len(centers), LANES), np.float32)
+    panel = empty_lanes(values.shape[1] * values.itemsize // 4)
+    found = empty_lanes(len(centers) + TILE_CENTERS)
+    totals = empty_lanes(len(centers))
     tile_norms, everyone = np.empty(LANES, np.float32), np.empty(len(centers), np.int32)
     zero = splat(0.0)
     store(tile_norms, 0, zero)

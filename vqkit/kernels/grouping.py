@@ -8,9 +8,13 @@ from vqkit.runtime.arrays import Array
 
 
 @kernel
-def count_labels(labels: Array, sizes: Array) -> None:
+def count_labels(labels: Array, sizes: Array) -> bool:
+    """Count the rows with each label. Returns whether every label has a place in `sizes`."""
     for label in labels:
+        if not 0 <= label < len(sizes):
+            return False
         sizes[unsigned(label)] += 1
+    return True
 
 
 @helper

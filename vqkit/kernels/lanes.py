@@ -6,12 +6,14 @@ vectorized and needs no version for each processor.
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from vqkit.kernels.jit import intrinsic
+from vqkit.kernels.jit import helper, intrinsic, kernel
+from vqkit.runtime.arrays import Array
 
 LANES = 16
 I32 = ir.IntType(32)
@@ -96,14 +98,30 @@ def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def any_less(_: Any, left: Any, right: Any) -> Any:
-    """Whether `left < right` in any lane."""
+def lanes_less(_: Any, left: Any, right: Any) -> Any:
+    """A number whose bit i says whether `left < right` in lane i."""
 
     def generate(_context: Any, builder: Any, _: Any, args: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
+        return builder.zext(bits, cgutils.intp_t)
 
-    return types.boolean(_lanes, _lanes), generate
+    return types.intp(_lanes, _lanes), generate
+
+
+@helper
+def any_less(left: Any, right: Any) -> bool:
+    """Whether `left < right` in any lane."""
+    return bool(lanes_less(left, right))
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+
+    def generate(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.intp(types.intp), generate
 
 
 @intrinsic
@@ -120,3 +138,11 @@ def prefetch(_: Any, array: Any, row: Any) -> Any:
             builder.call(fetch, [builder.gep(start, [offset]), I32(0), I32(2), I32(1)])
 
     return types.void(array, types.intp), generate
+
+
+@kernel
+def empty_lanes(count: int) -> Array:
+    """Room for `count` vectors, each in one cache line. AVX-512 reads others half as fast."""
+    room = np.empty((count + 1) * LANES, np.float32)
+    start = -np.int64(room.ctypes.data // 4) % LANES
+    return room[start : start + count * LANES].reshape(count, LANES)

@@ -104,10 +104,12 @@ def tally_scan(
     sizes: Array,
     errors: Array,
     costs: Array,
+    masses: Array,
 ) -> None:
     """From a scan, add up each cluster's squared error, and what losing its center would cost."""
     for i in range(len(ids)):
         label, weight = unsigned(labels[i]), weight_of(weights, unsigned(ids[i]))
         sizes[label] += 1
+        masses[label] += weight
         errors[label] += weight * min(first_distances[i], rival_distances[i])
         costs[label] += weight * abs(rival_distances[i] - first_distances[i])

@@ -56,13 +56,6 @@ def center_of(mean: Array, pole: Array, radius: float, center: Array) -> None:
             center[column] = mean[column]
 
 
-@kernel
-def copy_centers(means: Array, pole: Array, radius: float, centers: Array) -> None:
-    """The float32 centers for these means."""
-    for j in range(len(means)):
-        center_of(means[j], pole, radius, centers[j])
-
-
 @helper
 def _largest_sum(center: Array, sums: Array) -> np.float32:
     """The largest sum of values of one sign among those that the primitive adds in an int16."""
@@ -118,3 +111,21 @@ def quantize_centers(
         terms[j, 0] = -2 * step
         terms[j, 1] = step * step * norm + 2 * step * along_origin
         terms[j, 2] = step * np.sqrt(error)
+
+
+@kernel
+def write_centers(
+    means: Array,
+    pole: Array,
+    radius: float,
+    origin: Array | None,
+    fine: bool,
+    centers: Array,
+    terms: Array,
+) -> None:
+    """The centers for these means: eight-bit codes relative to `origin`, or else float32."""
+    if origin is None:
+        for j in range(len(means)):
+            center_of(means[j], pole, radius, centers[j])
+    if origin is not None:  # numba compiles only the branch that is taken
+        quantize_centers(means, pole, radius, origin, fine, centers, terms)

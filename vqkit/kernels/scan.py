@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from vqkit.kernels.jit import helper, kernel, unsigned
-from vqkit.kernels.lanes import LANES, load, multiply_add, prefetch, splat, store, where_less
+from vqkit.kernels.lanes import (
+    LANES,
+    empty_lanes,
+    load,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    where_less,
+)
 from vqkit.kernels.tile import TILE_CENTERS, is_coded, multiply, pack
 from vqkit.runtime.arrays import Array
 
@@ -85,9 +94,9 @@ def scan_tiles(
     `candidates[g, : widths[t]]`. A row's rival is the best one apart from the first. Results are
     written at the rows' places in `ids`, and the distances among them have no factor.
     """
-    panel = np.empty((values.shape[1] * values.itemsize // 4, LANES), np.float32)
-    distances = np.empty((CHUNK, LANES), np.float32)
-    found = np.empty((3, LANES), np.float32)
+    panel = empty_lanes(values.shape[1] * values.itemsize // 4)
+    distances = empty_lanes(CHUNK)
+    found = empty_lanes(3)
     tile_norms, winners = found[2], np.empty((2, LANES), np.int32)
     zero, end = splat(0.0), tile_starts[-1]
     fetches = values.size * values.itemsize > _CACHED_BYTES
@@ -143,10 +152,10 @@ def distance_table(
     table: Array,
 ) -> None:
     """table[i, j] = the squared distance from row `ids[i]` to center `candidates[j]`."""
-    panel = np.empty((values.shape[1] * values.itemsize // 4, LANES), np.float32)
-    distances = np.empty((CHUNK, LANES), np.float32)
+    panel = empty_lanes(values.shape[1] * values.itemsize // 4)
+    distances = empty_lanes(CHUNK)
     tile_norms = np.empty(LANES, np.float32)
-    turned = np.empty((LANES, LANES), np.float32)
+    turned = empty_lanes(LANES)
     slots = np.empty(CHUNK, np.int32)
     zero = splat(0.0)
     store(tile_norms, 0, zero)

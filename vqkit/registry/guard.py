@@ -48,6 +48,8 @@ def checked_partition(kind: str, plugin: object, result: Any, rows: Rows, k: int
             found = f"labels from {labels.min()} to {labels.max()}"
             raise _broken(kind, plugin, f"returned {found}, not from 0 to {k - 1}")
         labels = np.array(labels, np.int32)
+    if result.tree is not None and not result.tree.is_sound(k, rows.dim):
+        raise _broken(kind, plugin, f"returned a tree that doesn't lead every row to {k} clusters")
     return replace(result, centers=centers, labels=labels, details=details, history=history)
 
 

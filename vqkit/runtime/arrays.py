@@ -31,6 +31,12 @@ def squarable_scale(magnitude: float, always: bool = False) -> float:
     return 2.0 ** min(-round(math.log2(magnitude)), 126)
 
 
+def middle_of(points: Array) -> Array:
+    """A point amid most of these: each column's median over a few. Far ones don't drag it away."""
+    some = points[:: -(-len(points) // 32)]
+    return np.array(np.sort(some, axis=0)[len(some) // 2])
+
+
 def spans(count: int, size: int) -> list[slice]:
     """Cut range(count) into slices of `size`. The last may be shorter."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

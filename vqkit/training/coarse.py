@@ -1,9 +1,7 @@
 """Fitting k centers: a sample goes through the plugins, and then all rows may be labelled."""
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,19 +10,28 @@ from vqkit.codebook.book import Codebook
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.statistics import Statistics
 from vqkit.contracts import ChoosesK, Partition
-from vqkit.engine.exact import nearest
-from vqkit.engine.labelling.placer import Placer, plan_placing
+from vqkit.engine.labelling.placer import Placer
+from vqkit.engine.labelling.tree import Descent
 from vqkit.engine.sums import Sums, sum_rows
 from vqkit.errors import EmptyClusterWarning, InputError, whole_number
 from vqkit.registry import guard
 from vqkit.registry.plugins import installed
-from vqkit.runtime.arrays import Array, even_spans
+from vqkit.runtime.arrays import Array
 from vqkit.runtime.output import PathLike, collect
-from vqkit.runtime.run import Run
 from vqkit.training.job import GivenCenters, Job
-from vqkit.training.sampling import MAX_K, sample_size
+from vqkit.training.passes import (
+    FarRows,
+    KnownLabels,
+    Labelling,
+    Watch,
+    far_rows,
+    label_all,
+    quick_placer,
+)
+from vqkit.training.sampling import MAX_K, is_worth_checking, sample_size, with_far_rows
 from vqkit.vectors.base import Vectors
-from vqkit.vectors.space import Space
+
+_MOST_SAMPLES = 4  # each finds far rows on a finer scale than the last, and two are usual
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,8 @@ class Fit:
     """How many rows the plugins saw."""
     ids: Array | None = None
     """Which ones, unless they saw all."""
+    weights: Array | None = None
+    """The weights that they had."""
 
     def details(self) -> dict[str, Any]:
         """The plugins' details. Those named "..._rows" become row numbers of the whole input."""
@@ -96,25 +105,15 @@ def checked_k(job: Job, k: int | None) -> int | None:
     return k
 
 
-def fit_sample(job: Job, k: int | None) -> Fit:
+def _fit_sample(job: Job, k: int | None) -> Fit:
     """Train on a sample, which for a small input is all of it. `k` is from `checked_k`."""
     count, dim = job.vectors.shape
     size = sample_size(count, k or 1, dim, job.options.sample, job.run.memory)
     job.load_if_small()
-    ids, sample, weights = job.sample(size, "sample")
-    fit = _fit(job, k, sample, weights)
-    if ids is not None and not fit.sizes.all() and not fit.sums.errors.any():
-        # The sample has too few distinct rows, but the whole input may have more.
-        rare = np.setdiff1d(_rows_apart(job, fit.centers, size), ids)
-        if len(rare):
-            one_of_each = ids[np.unique(fit.labels, return_index=True)[1]]
-            ids = np.unique(np.concatenate([one_of_each, ids[: len(fit.sizes)], rare]))
-            weights = None if job.weights is None else job.weights[ids]
-            fit = _fit(job, len(fit.sizes), job.workers.take(job.vectors, ids), weights)
-    return replace(fit, ids=ids)
+    return _fit(job, k, *job.sample(size, "sample"))
 
 
-def _fit(job: Job, k: int | None, sample: Vectors, weights: Array | None) -> Fit:
+def _fit(job: Job, k: int | None, ids: Array | None, sample: Vectors, weights: Array | None) -> Fit:
     rows, run, given = job.rows(sample, weights), job.run, job.given_centers
     seeder = job.seeder if given is None else GivenCenters(given)
     k = k or guard.choose_k(seeder, rows, run.child("k"))
@@ -127,76 +126,99 @@ def _fit(job: Job, k: int | None, sample: Vectors, weights: Array | None) -> Fit
         repaired = rows.fill_empty(sums.first_twins()[labels], k) if sums.has_spare() else labels
         if not np.array_equal(repaired, labels):
             labels, centers, sums = repaired, None, sum_rows(in_space, repaired, k, weights, run)
+            partition = replace(partition, tree=None)
     centers = sums.centers(rows.unit_centers) if centers is None else centers
-    return Fit(centers, labels, sums, np.bincount(labels, minlength=k), partition, len(rows))
+    sizes = np.bincount(labels, minlength=k)
+    return Fit(centers, labels, sums, sizes, partition, len(rows), ids, weights)
 
 
-def _distances_in_block(space: Space, centers: Array, block: Vectors, run: Run) -> Array:
-    return nearest(space.for_labels().view(block), centers, run)[1]
+def _fits_all_rows(job: Job) -> bool:
+    return bool(getattr(job.refiner, "fits_all_rows", False))
 
 
-def _rows_apart(job: Job, centers: Array, most: int) -> Array:
-    """Up to half of `most` rows, with weight, that aren't copies of a center."""
-    blocks = even_spans(len(job.vectors), max(1, (1 << 24) // job.vectors.dim))
-    task = partial(_distances_in_block, job.space, np.unique(centers, axis=0))
-    found = np.empty(0, np.int64)
-    floor = 1e-12 if job.space.unit_centers else 0
-    for rows, distances in zip(
-        blocks, job.workers.map_blocks(task, job.vectors, blocks, "Searching"), strict=True
-    ):
-        apart = (distances > floor) & (True if job.weights is None else job.weights[rows] > 0)
-        found = np.concatenate([found, rows.start + np.flatnonzero(apart)])[: most // 2 + 1]
-    return found
+def _saw_all(job: Job, fit: Fit) -> bool:
+    """Whether the plugins had every row that counts."""
+    count = len(job.vectors) if job.weights is None else int(np.count_nonzero(job.weights))
+    return fit.sample >= count - (0 if job.held_out is None else len(job.held_out))
 
 
-def label_block(
-    space: Space, placer: Placer, block: Vectors, run: Run, weights: Array | None
-) -> tuple[Array, Sums]:
-    labels = placer.labels(space.for_labels().view(block), run)
-    return labels, sum_rows(space.view(block), labels, len(placer.centers), weights, run)
+def _refit(job: Job, fit: Fit, far: FarRows) -> Fit | None:
+    """A fit that also sees the far rows, if the sample understated their error."""
+    assert fit.ids is not None
+    usable = np.isin(far.ids, [] if job.held_out is None else job.held_out, invert=True)
+    sample = with_far_rows(
+        ids=fit.ids,
+        weights=fit.weights,
+        distortion=fit.sums.distortion(fit.centers),
+        far_ids=far.ids[usable],
+        stakes=far.stakes[usable],
+        all_weights=np.broadcast_to(1.0, len(job.vectors)) if job.weights is None else job.weights,
+        least=len(fit.centers),
+        rng=job.run.child("far").rng,
+    )
+    if sample is None:
+        return None
+    ids, weights = sample
+    return _fit(job, len(fit.centers), ids, job.workers.take(job.vectors, ids), weights)
 
 
-def label_all(
-    job: Job, centers: Array, out: PathLike | None = None, keep_labels: bool = True
-) -> tuple[Array, Sums, Array]:
-    """Every row's label, and each cluster's sums and size."""
-    k, count = len(centers), len(job.vectors)
-    placer = plan_placing(job.space.for_labels().view(job.vectors), centers, job.workers)
-    sums, sizes = Sums.zeros(*centers.shape), np.zeros(k, np.int64)
-
-    def labelled_blocks() -> Iterator[Array]:
-        task, blocks = partial(label_block, job.space, placer), placer.blocks(count)
-        for labels, part in job.workers.map_blocks(
-            task, job.vectors, blocks, "Labelling", job.weights
-        ):
-            sums.merge(part)
-            sizes[:] += np.bincount(labels, minlength=k)
-            yield labels if keep_labels else labels[:0]
-
-    return collect(labelled_blocks(), (count if keep_labels else 0,), np.int32, out), sums, sizes
-
-
-def full_pass(job: Job, fit: Fit, out: PathLike | None = None, keep_labels: bool = True) -> Fit:
-    """Label every row, and move each center to the mean of its rows."""
-    labels, sums, sizes = label_all(job, fit.centers, out, keep_labels)
+def _moved(job: Job, fit: Fit, labelling: Labelling) -> Fit:
+    """The fit with each center at the mean of the rows that were labelled with it."""
+    labels, sums, sizes, _ = labelling
     centers = sums.centers(job.space.unit_centers, idle=fit.centers)
     return replace(fit, centers=centers, labels=labels, sums=sums, sizes=sizes)
 
 
-def with_all_labels(job: Job, fit: Fit, out: PathLike | None) -> Fit:
-    """Keep the plugins' labels, which cover every row that has weight, and label the others."""
-    labels, centers = fit.labels, fit.sums.centers(job.space.unit_centers, idle=fit.centers)
-    if fit.ids is not None:
-        labels = label_all(job, centers)[0]
-        labels[fit.ids] = fit.labels
-    sizes = np.bincount(labels, minlength=len(centers))
-    labels = labels if out is None else collect([labels], labels.shape, np.int32, out)
-    return replace(fit, centers=centers, labels=labels, sizes=sizes)
+def _with_all_rows(
+    job: Job, fit: Fit, passes: int, keep_labels: bool = False, out: PathLike | None = None
+) -> Fit:
+    """Train again if the sample missed rows that matter, then make Lloyd's passes over all rows."""
+    lacks_rows = not fit.sizes.all() and not fit.sums.errors.any()  # too few distinct ones
+    is_affordable = passes > 0 or is_worth_checking(*job.vectors.shape, fit.sample)
+    if not _saw_all(job, fit) and (lacks_rows or (_fits_all_rows(job) and is_affordable)):
+        for _ in range(_MOST_SAMPLES - 1):
+            # Scaling to length 1 rounds, so equal rows may then seem a little apart.
+            distortion = fit.sums.distortion(fit.centers) + 1e-12 * job.space.unit_centers
+            watch = Watch.of(fit.centers, fit.sizes, distortion, job.run)
+            first = None
+            if passes:  # the first pass checks as it goes
+                placer = quick_placer(job, fit.centers)
+                first = label_all(job, placer, keep_labels and passes == 1, out, watch)
+            better = _refit(job, fit, first.far if first else far_rows(job, fit.centers, watch))
+            if better is None:
+                fit, passes = (_moved(job, fit, first), passes - 1) if first else (fit, 0)
+                break
+            fit = better
+    for left in reversed(range(passes)):
+        placer = quick_placer(job, fit.centers)
+        fit = _moved(job, fit, label_all(job, placer, keep_labels and not left, out))
+    return fit
 
 
 def fit_centers(job: Job, k: int | None, passes: int) -> Fit:
     """Train on a sample, then make this many passes over all rows."""
-    fit = fit_sample(job, k)
-    for _ in range(passes):
-        fit = full_pass(job, fit, keep_labels=False)
-    return fit
+    return _with_all_rows(job, _fit_sample(job, k), passes)
+
+
+def fit_clusters(job: Job, k: int | None, exact: bool, out: PathLike | None) -> Fit:
+    """Train, and label every row. docs/reference.md says which label a row gets."""
+    fit, passes = _fit_sample(job, k), job.options.full_passes
+    saw_all, tree = _saw_all(job, fit), fit.partition.tree
+    if passes or (_fits_all_rows(job) and exact) or not (saw_all or exact or tree):
+        fit = _with_all_rows(job, fit, passes or int(not saw_all), not exact, out)
+        if not exact:
+            return fit
+        labels, sums, sizes, _ = label_all(job, Placer(fit.centers), True, out)
+        return replace(fit, labels=labels, sums=sums, sizes=sizes)
+
+    # The rows that the plugins saw keep their labels.
+    fit = _with_all_rows(job, fit, passes=0)
+    centers = fit.sums.centers(job.space.unit_centers, idle=fit.centers)
+    if fit.ids is None:
+        labels = collect([fit.labels], fit.labels.shape, np.int32, out)
+        return replace(fit, centers=centers, labels=labels)
+    tree, known = fit.partition.tree, KnownLabels(fit.ids, fit.labels)
+    placer = Placer(centers, descent=None if tree is None else Descent(tree))
+    labelling = label_all(job, placer, True, out, known=known)
+    moved = _moved(job, replace(fit, centers=centers), labelling)
+    return replace(moved, centers=centers) if tree is None else moved

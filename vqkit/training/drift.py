@@ -9,9 +9,9 @@ from vqkit.codebook.codec import codec_of
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.keywords import public
 from vqkit.runtime.output import PathLike
-from vqkit.training.coarse import label_all
 from vqkit.training.job import Job
 from vqkit.training.options import Options
+from vqkit.training.passes import label_all, quick_placer
 from vqkit.vectors.opening import Data
 
 ERROR_LIMIT = 1.15
@@ -104,7 +104,7 @@ def inspect(
             errors = np.square(points - decoded, dtype=np.float64).sum(axis=1)
             code_error, expected = float(errors.mean()), old.code_error
         if book.centers is not None:
-            _, sums, sizes = label_all(job, book.centers, keep_labels=False)
+            _, sums, sizes, _ = label_all(job, quick_placer(job, book.centers))
             distortion, expected = sums.distortion(book.centers), old.expected_distortion or 0.0
             errors = np.square(points - book.centers[book.assign(rows)], dtype=np.float64).sum(
                 axis=1

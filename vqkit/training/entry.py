@@ -3,8 +3,6 @@
 import os
 from typing import Literal
 
-import numpy as np
-
 from vqkit.codebook.book import Codebook
 from vqkit.codebook.factory import Factory
 from vqkit.contracts import Distance, Refiner, Seeder
@@ -12,7 +10,7 @@ from vqkit.engine.sums import sum_rows
 from vqkit.errors import whole_number
 from vqkit.runtime.keywords import public
 from vqkit.runtime.output import PathLike, check_npy_output
-from vqkit.training.coarse import checked_k, fit_centers, full_pass, with_all_labels
+from vqkit.training.coarse import checked_k, fit_centers, fit_clusters
 from vqkit.training.job import Job
 from vqkit.training.options import DEFAULT_REFINER, DEFAULT_SEEDER, Options
 from vqkit.training.quantizer import check_factory, fit_quantizer
@@ -30,6 +28,7 @@ def cluster(
     refiner: str | Refiner = DEFAULT_REFINER,
     distance: str | Distance | None = None,
     *,
+    exact: bool = True,
     out: PathLike | None = None,
     weights: RowValues | None = None,
     init: Init | None = None,
@@ -46,6 +45,9 @@ def cluster(
 
     Args:
         k: The number of clusters. It may be left out with `init`, or with a seeder that chooses it.
+        exact: Whether the labels equal `result.codebook.assign(data)`. Without that they come
+            sooner, and a few percent of the rows get a close second. Refiners other than the
+            default one keep their own labels for the rows that they train on.
         out: A .npy file to stream the labels to, so that they needn't fit in memory.
 
     Returns:
@@ -57,7 +59,6 @@ def cluster(
         ([[0.0, 0.5], [9.0, 8.5]], 0.25)
     """
     asked = Options.among(locals())
-    passes = asked.full_passes
     with Job(data, asked) as job:
         count = len(job.vectors)
         if out is not None:
@@ -78,13 +79,7 @@ def cluster(
             max(BLOCK_BYTES, 32 * (k or 1) * job.vectors.dim) * (5 if job.vectors.grain else 1),
         )
         job.run.memory.require(block, "labelling a block of rows")
-        fit = fit_centers(job, k, max(0, passes - 1))
-        weighted = count if job.weights is None else np.count_nonzero(job.weights)
-        fit = (
-            full_pass(job, fit, out)
-            if fit.sample < weighted or passes
-            else with_all_labels(job, fit, out)
-        )
+        fit = fit_clusters(job, k, exact, out)
         book, centers = fit.codebook(job), fit.centers.copy()
         if job.space.arrays():
             sums = sum_rows(job.vectors, fit.labels, len(centers), job.weights, job.run)
@@ -119,7 +114,7 @@ def train(
     ray: str | None = None,
     progress: bool = False,
 ) -> Codebook:
-    """Train a codebook. Only a sample of the rows is read, or kept from a stream.
+    """Train a codebook. It trains on a sample of the rows, which far rows are added to.
 
     Args:
         k: The number of centers, or a faiss factory string such as "OPQ16,IVF4096,PQ16", for all

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from vqkit import constants
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.memory import Memory
 
 MAX_K = 1 << 24
 MAX_TRAINING_ROWS = 1 << 30  # the kernels number rows with int32
-_ROWS_PER_CENTER = 256
 _FEWEST_ROWS_PER_CENTER = 16  # a memory limit that allows fewer is refused
 
 
@@ -28,7 +28,9 @@ def sample_size(count: int, k: int, dim: int, sample: int | str | None, memory: 
     """How many rows to train on. It depends on these arguments alone, not on the machine."""
     if sample is None:
         # Few centers get more rows each, while that costs only milliseconds.
-        size = max(_ROWS_PER_CENTER * k, min(max((1 << 22) // dim, 1 << 13), k << 13, 1 << 16))
+        size = max(
+            constants.ROWS_PER_CENTER * k, min(max((1 << 22) // dim, 1 << 13), k << 13, 1 << 16)
+        )
         size = count if count <= 1.25 * size else min(size, MAX_TRAINING_ROWS)
     else:
         size = min(count, asked_rows(sample, count) or count)
@@ -70,3 +72,51 @@ def draw_sample(
     order = np.argpartition(-priorities, size)
     ids = np.sort(order[:size])
     return ids, np.maximum(weights[ids], np.float32(priorities[order[size]]))
+
+
+def is_worth_checking(count: int, dim: int, size: int) -> bool:
+    """Whether to look at all rows for far ones, though only `size` of them are trained on.
+
+    A look costs about a tenth of training on a row, and half a gigabyte takes well under a second.
+    """
+    return count <= 8 * size or count * dim <= 1 << 27
+
+
+def with_far_rows(
+    ids: Array,
+    weights: Array | None,
+    distortion: float,
+    far_ids: Array,
+    stakes: Array,
+    all_weights: Array,
+    least: int,
+    rng: np.random.Generator,
+) -> tuple[Array, Array] | None:
+    """The sample with the far rows drawn again, by their error, unless they matter too little.
+
+    The weights stay unbiased. The size stays the same, and the far rows get up to a quarter of it,
+    or `least` rows.
+    """
+    total = all_weights.sum(dtype=np.float64)
+    weights = np.full(len(ids), total / len(ids)) if weights is None else weights.astype(np.float64)
+    far_errors = all_weights[far_ids] * stakes
+    _, in_sample, in_far = np.intersect1d(ids, far_ids, assume_unique=True, return_indices=True)
+    # About the standard error with which the sample tells what the far rows have at stake.
+    lacking = np.square(np.delete(far_errors, in_far)).sum() * len(all_weights) / len(ids)
+    overstated = weights[in_sample] * stakes[in_far] - far_errors[in_far]
+    blur = np.sqrt(lacking + np.square(overstated).sum())
+    if blur <= constants.MOST_BLUR * distortion * total:
+        return None
+    unit = far_errors.max()
+    drawn, errors = draw_sample(len(far_ids), max(least, len(ids) // 4), far_errors / unit, rng)
+    assert errors is not None
+    drawn = np.arange(len(far_ids)) if drawn is None else drawn
+    near = np.delete(np.arange(len(ids)), in_sample)
+    kept, near_weights = draw_sample(
+        len(near), max(least, len(ids) - len(drawn)), weights[near], rng
+    )
+    assert near_weights is not None
+    ids = np.concatenate([ids[near if kept is None else near[kept]], far_ids[drawn]])
+    weights = np.concatenate([near_weights, errors * unit / stakes[drawn]])
+    order = np.argsort(ids)
+    return ids[order], weights[order].astype(np.float32)

@@ -26,7 +26,7 @@ class Workers:
         vectors: Vectors,
         blocks: Sequence[slice],
         title: str,
-        *per_row: Array | None,
+        *per_row: Any,
     ) -> Iterator[Value]:
         """`task(block, run, *per_row cut to the block)` for each block, in order."""
         quiet = self.run.quiet()
@@ -48,5 +48,5 @@ class Workers:
         """Let go of whatever was started."""
 
 
-def cut(per_row: Sequence[Array | None], rows: slice) -> list[Any]:
+def cut(per_row: Sequence[Any], rows: slice) -> list[Any]:
     return [None if values is None else values[rows] for values in per_row]

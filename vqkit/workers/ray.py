@@ -50,7 +50,7 @@ class RayWorkers(Workers):
         vectors: Vectors,
         blocks: Sequence[slice],
         title: str,
-        *per_row: Array | None,
+        *per_row: Any,
     ) -> Iterator[Value]:
         jobs = ((rows, cut(per_row, rows)) for rows in blocks)
         return self._in_order(task, vectors, jobs, title, len(blocks))

@@ -21,7 +21,7 @@ from vqkit.engine.labelling.placer import plan_placing
 from vqkit.runtime.arrays import spans
 from vqkit.runtime.faiss_loader import load_faiss
 from vqkit.runtime.output import collect
-from vqkit.training.coarse import label_block
+from vqkit.training.passes import label_block
 from vqkit.vectors.views import Subset
 from vqkit.workers.local import Workers
 
@@ -155,7 +155,7 @@ def _traffic(vectors: vqkit.Vectors, k: int) -> Row:
             vectors, vqkit.train(_sample(vectors, 16 * k), k).require_centers(), Workers(run)
         )
         blocks = placer.blocks(len(vectors))
-        task = partial(label_block, vqkit.Space(), placer)
+        task = partial(label_block, vqkit.Space(), placer, None)
         seconds, result = timed(partial(task, Subset(vectors, blocks[0]), run, None), 3)
     returned = len(pickle.dumps(result)) * len(blocks)
     return {

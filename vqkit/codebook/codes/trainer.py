@@ -1,6 +1,7 @@
 """The k-means problems inside a quantizer."""
 
 from dataclasses import dataclass, is_dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,11 @@ from vqkit.registry import guard
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import ArrayVectors
+
+
+def _with(plugin: Any, option: str, value: int) -> Any:
+    is_open = is_dataclass(plugin) and getattr(plugin, option, 0) is None
+    return replace(plugin, **{option: value}) if is_open else plugin
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,8 @@ class Trainer:
     """If not 0, PQ tables get this many plain Lloyd passes in place of the plugins."""
 
     def with_passes(self, passes: int) -> "Trainer":
-        """With this many passes, if the refiner leaves their number open."""
-        if is_dataclass(self.refiner) and getattr(self.refiner, "passes", 0) is None:
-            return Trainer(self.seeder, replace(self.refiner, passes=passes))
-        return self
+        """With this many passes and no search by swaps, where the plugins leave that open."""
+        return Trainer(_with(self.seeder, "swaps", 0), _with(self.refiner, "passes", passes))
 
     def centers(self, points: Array, k: int, weights: Array | None, run: Run) -> Array:
         rows = Rows(ArrayVectors(np.ascontiguousarray(points)), run, weights)

@@ -1,25 +1,25 @@
-"""Giving every row of a large input a center: narrowed by the engine, audited against faiss."""
+"""Giving every row of a large input a center, by a route that is audited against exact search."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from vqkit import constants
 from vqkit.engine import precision
+from vqkit.engine.backend import Frame
 from vqkit.engine.exact import nearest
-from vqkit.engine.labelling.route import Route, follow
+from vqkit.engine.labelling.route import Route, follow, rough_route
 from vqkit.engine.labelling.route_fitting import RouteFitter
-from vqkit.engine.scorer import Frame, Scorer
+from vqkit.engine.labelling.tree import Descent
+from vqkit.engine.scorer import Scorer
 from vqkit.runtime.arrays import NOTHING, Array, even_spans
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import ArrayVectors, Vectors
-from vqkit.vectors.space import lengths
 from vqkit.vectors.views import Subset
 from vqkit.workers.local import BLOCK_BYTES, Workers
 
 _AUDITED_ROWS = 4096
-_EXACT_UP_TO = 1 << 29  # multiply-adds; planning a route takes longer than that
-_TIE = 0.012  # a center that is only this much farther, squared, serves a row as well
+_EXACT_UP_TO = 1 << 32  # multiply-adds; planning a route takes longer than that
 # A misplaced row costs at most a hit, and mostly a third of one, so this many of those audited cost
 # under 0.002 of recall. Routes aim at fewer.
 _MOST_MISSES, _AIMED_MISSES = 8, 6
@@ -30,11 +30,12 @@ class Placer:
     """Labels rows. It is plain data, so a block gets the same labels wherever it is placed."""
 
     centers: Array
-    frame: Frame | None = None
-    """None means exact search."""
     route: Route = ()
+    """Without one, or a descent, search is exact."""
+    frame: Frame | None = None
     coding_limit: float | None = None
     """Rows with more eight-bit error than this are searched exactly. None means float32."""
+    descent: Descent | None = None
 
     def blocks(self, count: int) -> list[slice]:
         """Blocks with enough rows for each center to fill its tiles, and to outweigh its sums."""
@@ -45,61 +46,74 @@ class Placer:
 
     def labels(self, vectors: Vectors, run: Run) -> Array:
         """The labels of one block of rows."""
-        return (
-            self.scored(vectors, run)[0] if self.frame else nearest(vectors, self.centers, run)[0]
+        return self.descent.labels(vectors, run) if self.descent else self.locate(vectors, run)[0]
+
+    def locate(
+        self, vectors: Vectors, run: Run, scorer: Scorer | None = None
+    ) -> tuple[Array, Array]:
+        """The labels of one block of rows, and about their squared distances from those centers."""
+        if not self.route:
+            return nearest(vectors, self.centers, run)
+        scorer = scorer or self.scorer(vectors, run)
+        labels, found = follow(scorer, self.route)
+        distances = found / np.float64(scorer.frame.scale) ** 2
+        is_unfit = (
+            ~np.isfinite(found) if self.coding_limit is None else scorer.errors > self.coding_limit
         )
+        if len(unfit := np.flatnonzero(is_unfit)):
+            labels[unfit], distances[unfit] = nearest(Subset(vectors, unfit), self.centers, run)
+        return labels, distances
+
+    def scorer(self, vectors: Vectors, run: Run) -> Scorer:
+        """One block of rows as they are scored."""
+        frame = self.frame or precision.float_frame(self.centers, unit_centers=False)
+        if self.coding_limit is None:
+            return precision.float_scorer(vectors.load(run), NOTHING, frame, run)
+        return precision.coded_scorer(vectors, NOTHING, frame, run)
 
     def scored(self, vectors: Vectors, run: Run) -> tuple[Array, Scorer]:
         """The labels of one block of rows, and the block as it was scored."""
-        frame = self.frame or precision.float_frame(self.centers, unit_centers=False)
-        if self.coding_limit is None:
-            scorer = precision.float_scorer(vectors.load(run), NOTHING, frame, run)
-            unfit = np.flatnonzero(lengths(scorer.values) > 1e18)  # their squares would overflow
-        else:
-            scorer = precision.coded_scorer(vectors, NOTHING, frame, run)
-            unfit = np.flatnonzero(scorer.errors > self.coding_limit)
-        if not self.route:
-            return nearest(vectors, self.centers, run)[0], scorer
-        labels = follow(scorer, self.route).labels
-        if len(unfit):
-            labels[unfit] = nearest(Subset(vectors, unfit), self.centers, run)[0]
-        return labels, scorer
+        scorer = self.scorer(vectors, run)
+        return self.locate(vectors, run, scorer)[0], scorer
 
 
-def plan_placing(vectors: Vectors, centers: Array, workers: Workers) -> Placer:
-    """The quickest way to label these rows that passes an audit against faiss."""
+def plan_placing(vectors: Vectors, centers: Array, workers: Workers, rough: bool = False) -> Placer:
+    """The quickest way to label these rows that passes an audit or, if `rough`, comes near."""
     (count, dim), run = vectors.shape, workers.run
     if count <= 3 * _AUDITED_ROWS or count * len(centers) * (dim + 1) <= _EXACT_UP_TO:
         return Placer(centers)
     ids = np.sort(run.child("audit").rng.choice(count, _AUDITED_ROWS, replace=False))
     sample = workers.take(vectors, ids).load(run)
     truth, distances = nearest(ArrayVectors(sample), centers, run)
+    placer, scorer = _with_precision(sample, centers, float(np.median(distances)), count, run)
+    means = scorer.means_at(centers)
+    if rough:
+        return replace(placer, route=rough_route(scorer, means))
 
     def misses(labels: Array) -> Array:
-        """The audited rows for which faiss found a clearly nearer center."""
+        """The audited rows that have a clearly nearer center."""
         wrong = np.flatnonzero(labels != truth)
         gaps = np.subtract(sample[wrong], centers[labels[wrong]], dtype=np.float64)
-        return np.asarray(wrong[np.vecdot(gaps, gaps) > (1 + _TIE) * distances[wrong]])
+        is_clear = np.vecdot(gaps, gaps) > (1 + constants.TOLERATED_ERROR) * distances[wrong]
+        return np.asarray(wrong[is_clear])
 
-    for scorer, limit in _scorers(sample, centers, float(np.median(distances)), count, run):
-        placer = Placer(centers, scorer.frame, (), limit)
-        block_rows = placer.blocks(count)[0].stop
-        means = scorer.means_at(centers)
-        for route in RouteFitter(scorer, means, truth, misses, _AIMED_MISSES, block_rows).routes():
-            if len(misses(follow(scorer, route).labels)) <= _MOST_MISSES:
-                return replace(placer, route=route)
-    return Placer(centers)
+    block_rows = placer.blocks(count)[0].stop
+    for route in RouteFitter(scorer, means, truth, misses, _AIMED_MISSES, block_rows).routes():
+        if len(misses(follow(scorer, route).labels)) <= _MOST_MISSES:
+            return replace(placer, route=route)
+    return placer
 
 
-def _scorers(
+def _with_precision(
     sample: Array, centers: Array, typical: float, count: int, run: Run
-) -> Iterator[tuple[Scorer, float | None]]:
-    """The sample from its quickest form to its most exact, each with a `Placer.coding_limit`."""
+) -> tuple[Placer, Scorer]:
+    """A placer without a route, in the quickest precise form, and the sample in that form."""
     if precision.is_worth_coding(count, sample.shape[1]):
         frame = precision.eight_bit_frame(sample, unit_centers=False)
-        scorer = precision.coded_scorer(ArrayVectors(sample), NOTHING, frame, run)
-        limit = float(2 * np.median(scorer.errors) + _TIE / 4 * typical * frame.scale**2)
-        yield scorer, limit
-        yield scorer.with_fine_centers(), limit
-    frame = precision.float_frame(centers, unit_centers=False)
-    yield precision.float_scorer(sample, NOTHING, frame, run), None
+        coded = precision.coded_scorer(ArrayVectors(sample), NOTHING, frame, run)
+        error, typical = float(np.median(coded.errors)), typical * frame.scale**2
+        if scorer := precision.precise_enough(coded, error, typical):
+            limit = 2 * error + constants.TOLERATED_ERROR / 4 * typical
+            return Placer(centers, frame=scorer.frame, coding_limit=limit), scorer
+    placer = Placer(centers, frame=precision.float_frame(centers, unit_centers=False))
+    return placer, placer.scorer(ArrayVectors(sample), run)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vqkit.engine.backend import Backend, CenterTable
 from vqkit.engine.neighbors import closest_centers, group_centers
-from vqkit.engine.scorer import CenterTable, Scorer
+from vqkit.engine.scorer import Scorer
 from vqkit.engine.tiles import Candidates, Found, Tiles
 from vqkit.kernels.reach import break_near_ties, count_within
 from vqkit.runtime.arrays import Array
@@ -33,7 +34,7 @@ class Hop(NamedTuple):
     table: CenterTable
     candidates: Candidates
 
-    def take(self, scorer: Scorer, rows: Located) -> None:
+    def take(self, scorer: Backend, rows: Located) -> None:
         ids, groups = np.arange(len(scorer), dtype=np.int32), len(self.candidates.widths)
         tiles = Tiles.of(ids) if groups == 1 else Tiles.grouped(ids, rows.labels, groups)
         rows.update(tiles, scorer.nearest(self.table, tiles, self.candidates))
@@ -67,7 +68,7 @@ class Reach(NamedTuple):
             count_within(self.gaps, rows.labels, rows.distances * ratios, steps)
         return steps, (steps == self.gaps.shape[1]) | (steps == 0)
 
-    def take(self, scorer: Scorer, rows: Located) -> None:
+    def take(self, scorer: Backend, rows: Located) -> None:
         steps, strays = self.steps(rows)
         # A tile looks as far as its first row, so rows that need about as much go together.
         ids = np.argsort(~steps, kind="stable").astype(np.int32)
@@ -75,7 +76,7 @@ class Reach(NamedTuple):
         tiles = Tiles.grouped(ids, rows.labels[ids], len(self.gaps))
         widths = steps[tiles.ids[tiles.starts[:-1]]].astype(np.int32) * REACH_STEP
         found = scorer.nearest(self.table, replace(tiles, widths=widths), self.candidates)
-        if scorer.coded:
+        if isinstance(scorer, Scorer) and scorer.coded:
             firsts = tiles.row_groups()
 
             def judge(part: slice) -> None:
@@ -99,12 +100,12 @@ class Reach(NamedTuple):
 Route = Sequence[Hop | Reach]
 
 
-def flat_route(scorer: Scorer, means: Array) -> list[Hop]:
+def flat_route(scorer: Backend, means: Array) -> list[Hop]:
     """One hop that scores every center."""
     return [Hop(scorer.table(means), Candidates.ranges(np.array([len(means)])))]
 
 
-def rough_route(scorer: Scorer, means: Array) -> list[Hop]:
+def rough_route(scorer: Backend, means: Array) -> list[Hop]:
     """To the nearest of √k pivots, and then to the nearest center around it."""
     if len(means) <= _FLAT_UP_TO:
         return flat_route(scorer, means)
@@ -114,7 +115,7 @@ def rough_route(scorer: Scorer, means: Array) -> list[Hop]:
     return [*flat_route(scorer, pivots), Hop(table, Candidates.of(around))]
 
 
-def follow(scorer: Scorer, route: Route) -> Located:
+def follow(scorer: Backend, route: Route) -> Located:
     """Where the route takes each row."""
     rows = Located(np.zeros(len(scorer), np.int32), np.empty(len(scorer), np.float32))
     for hop in route:
@@ -122,6 +123,6 @@ def follow(scorer: Scorer, route: Route) -> Located:
     return rows
 
 
-def rough_labels(scorer: Scorer, means: Array) -> Array:
+def rough_labels(scorer: Backend, means: Array) -> Array:
     """For each row, a center that is the nearest or close to it."""
     return follow(scorer, rough_route(scorer, means)).labels

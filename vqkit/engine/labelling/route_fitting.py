@@ -12,7 +12,6 @@ from vqkit.engine.labelling.route import (
     Located,
     Reach,
     Route,
-    flat_route,
     follow,
     rough_route,
 )
@@ -55,12 +54,11 @@ class RouteFitter:
         self._waste = 1.2 + 24 * len(means) / block_rows
 
     def routes(self) -> Iterator[Route]:
-        """Routes to try in turn, from the cheapest to a scan of all centers."""
+        """Routes to try in turn, the cheapest first. There are none if a full scan is as quick."""
         if narrowed := self._narrowed():
             hops, reach = narrowed
             yield [*hops, reach]
             yield [*hops, reach._replace(ratio=1.2 * reach.ratio)]
-        yield flat_route(self._scorer, self._means)
 
     def _narrowed(self) -> tuple[list[Hop], Reach] | None:
         scorer, means, k = self._scorer, self._means, len(self._means)

@@ -8,134 +8,140 @@ from typing import NamedTuple
 import numpy as np
 
 import vqkit
-from vqkit import Array
-from vqkit_plugins.refiners.neighbor_move.plan import Plan
-
-_SPLIT_PASSES = 2
-_TRIED_ROWS = 64  # of a cluster, on average
-_STARVED = 8  # rows
-_TRIED_SHARE = 6  # at most one cluster in this many is tried in a pass
-_MOST_GAINED = 0.3  # a split seldom saves more of a cluster's error than this
+from vqkit import Array, Tiles, constants
+from vqkit_plugins.refiners.neighbor_move.lists import Scan
 
 
 class Splits(NamedTuple):
-    """Trial splits of some clusters. Halves 2i and 2i + 1 belong to the i-th."""
+    """Trial splits of some clusters."""
 
+    clusters: Array
     gains: Array
-    halves: vqkit.Clusters
-    sizes: Array
-    """The rows in each half."""
+    """The fall in squared error."""
+    halves: Array
+    """The two means of each, of shape (clusters, 2, columns)."""
 
 
-def _regroup(ids: Array, groups: Array, count: int) -> tuple[Array, vqkit.Tiles]:
-    """Tiles of the rows whose group isn't -1, and where those rows lie in `ids`."""
-    places = np.flatnonzero(groups >= 0).astype(np.int32)
-    tiles = vqkit.Tiles.grouped(places, groups[places], count)
-    return tiles.ids, replace(tiles, ids=ids[tiles.ids])
+class Moves(NamedTuple):
+    """Center `donors[i]` has taken half of cluster `split[i]`."""
+
+    split: Array
+    donors: Array
+    gain: float
+    """The fall in squared error that this should bring."""
 
 
 def try_splits(
-    scorer: vqkit.Scorer,
-    means: Array,
-    chosen: Array,
-    ids: Array,
-    found: vqkit.Found,
-    rng: np.random.Generator,
+    scorer: vqkit.Backend, scan: Scan, chosen: Array, rng: np.random.Generator
 ) -> Splits:
-    """Split each chosen cluster in two, starting along a row that is likely to lie far out."""
-    count = len(chosen)
-    slots = np.full(len(means), -1, np.int32)
-    slots[chosen] = np.arange(count)
-    places, tiles = _regroup(ids, slots[found.labels], count)
-    if len(places) == 0:  # none of their rows is among these
-        places, tiles = _regroup(ids[:1], np.zeros(1, np.int32), count)
-    groups = tiles.row_groups()
-
-    distances = np.minimum(found.first_distances[places], found.rival_distances[places])
-    pull = np.cumsum(distances * scorer.weights_of(tiles.ids), dtype=np.float64)
-    bounds = np.concatenate([[0], pull])[np.searchsorted(groups, np.arange(count + 1))]
-    drawn = np.searchsorted(pull, bounds[:-1] + rng.random(count) * (bounds[1:] - bounds[:-1]))
-    step = (scorer.points(tiles.ids[drawn.clip(max=len(places) - 1)]) - means[chosen]) / 2
-    pairs = np.stack([means[chosen] - step, means[chosen] + step], axis=1).reshape(2 * count, -1)
-    halves, sides = vqkit.lloyd_in_groups(scorer, tiles, pairs, np.full(count, 2), _SPLIT_PASSES)
-    gaps, masses = halves.means[::2] - halves.means[1::2], halves.masses.reshape(count, 2)
-    gains = masses.prod(axis=1) / masses.sum(axis=1).clip(1e-300) * np.vecdot(gaps, gaps)
-    return Splits(gains, halves, vqkit.cluster_sizes(sides, 2 * count))
+    """Run 2-means on a few rows of each chosen cluster, which are drawn by their error."""
+    tiles, found, tally, _ = scan
+    counts = np.zeros(len(tally.sizes))
+    counts[chosen] = constants.SPLIT_ROWS
+    places, weights = scorer.draw(tiles, found, tally, counts, rng)
+    drawn = scorer.take(tiles.ids[places], weights)
+    chosen, groups = np.unique(found.labels[places], return_inverse=True)
+    grouped = Tiles.grouped(drawn.all_ids(), groups.astype(np.int32), len(chosen))
+    two = np.full(len(chosen), 2)
+    halves, _ = vqkit.divide_groups(drawn, grouped, two, two.sum(), constants.SEED_PASSES, rng)
+    means, masses = halves.means.reshape(len(chosen), 2, -1), halves.masses.reshape(-1, 2)
+    gaps = (means[:, 0] - means[:, 1]).astype(np.float64)
+    gains = masses.prod(axis=1) / masses.sum(axis=1) * np.vecdot(gaps, gaps)
+    # Any split of m rows gains about 2/m of their error, by fitting its means to just those rows.
+    sizes = vqkit.cluster_sizes(groups, len(chosen))
+    luck = halves.errors.reshape(-1, 2).sum(axis=1) * (1 / sizes - 1 / tally.sizes[chosen])
+    return Splits(chosen, gains - 2 * luck, means)
 
 
-def relocate(
-    scorer: vqkit.Scorer,
-    clusters: vqkit.Clusters,
-    candidates: vqkit.Candidates,
-    scan: tuple[vqkit.Tiles, vqkit.Found, vqkit.Tally],
-    plan: Plan,
-    rng: np.random.Generator,
-) -> Array:
-    """Use cheap centers to split costly clusters. Updates the clusters and the scan's labels.
+class Relocator:
+    """Uses cheap centers to split costly clusters, where that gains `price` times the cost."""
 
-    Costs and gains are those for unseen rows, so no center is spent on a lone outlier. Returns
-    the centers that moved.
-    """
-    (tiles, found, tally), means, k = scan, clusters.means, len(clusters.means)
-    costs = plan.relocation_price * tally.removal_costs * (1 - 1 / np.maximum(tally.sizes, 1)) ** 2
-    # A starved center whose few rows are like any others only seems useful because they placed it.
-    is_ordinary = tally.removal_costs < 1.5 * tally.sizes * tally.errors.sum() / tally.sizes.sum()
-    costs[is_ordinary & (tally.sizes < min(_STARVED, tally.sizes.mean() / 16))] = 0
-    cheapest = np.argsort(costs, kind="stable")[: max(1, k // _TRIED_SHARE)]
-    worst = np.argsort(-tally.errors, kind="stable")[: len(cheapest)]
-    worst = worst[tally.errors[worst] * _MOST_GAINED > costs[cheapest]]
-    if len(worst) == 0:
-        return worst
-    recent = slice(-int(_TRIED_ROWS * plan.unevenness * k), None)
-    splits = try_splits(
-        scorer, means, worst, tiles.ids[recent], vqkit.Found(*(a[recent] for a in found)), rng
-    )
-    overfit = (splits.halves.errors / np.maximum(splits.sizes - 1, 1)).reshape(-1, 2).sum(axis=1)
-    tried = splits.sizes.reshape(-1, 2)
-    gains = (
-        (tried.min(axis=1) > 2)
-        * (splits.gains - overfit)
-        * tally.sizes[worst]
-        / tried.sum(axis=1).clip(1)
-    )
-    gains = np.maximum(gains, 1e-6 * tally.errors[worst] * (tried.min(axis=1) > 2))
-    heirs = np.arange(k)  # for each cluster, the rival of one of its rows
-    heirs[found.labels[::4]] = found.rivals[::4]
-    slots, donors = _pair_up(worst, gains, cheapest, costs, heirs)
-    if len(donors) == 0:
-        return donors
+    def __init__(
+        self, scorer: vqkit.Backend, k: int, price: float, rng: np.random.Generator
+    ) -> None:
+        self._scorer, self._price, self._rng = scorer, price, rng
+        self._yields = np.ones(k)
+        """The share of its error that each cluster's last trial split saved."""
 
-    # A donor's rows go to their nearest neighbor that stays.
-    freed = np.full(k, -1, np.int32)
-    freed[donors] = donors
-    places, orphans = _regroup(tiles.ids, freed[found.labels], k)
-    factors = np.where(freed < 0, np.float32(1), np.float32(1e9))
-    found.labels[places] = scorer.nearest(scorer.table(means), orphans, candidates, factors).rivals
+    def relocate(self, means: Array, scan: Scan, crowding: float = 0) -> Moves:
+        """Move centers, updating the means and the scan's labels. See `constants.CROWDING`."""
+        found, tally, k = scan.found, scan.tally, len(means)
+        excess = (tally.masses / tally.masses.mean() - 1).clip(0) * tally.errors.mean()
+        needs, costs = tally.errors + excess * (crowding > 0), self._price * tally.removal_costs
+        hopes = needs * self._yields * (tally.sizes > 1)
+        count = max(constants.FLAT_UP_TO, k * np.clip(tally.contrast / 2, constants.LEAST_TRIED, 1))
+        cheapest = np.argsort(costs, kind="stable")[: int(count)]
+        worst = np.argsort(-hopes, kind="stable")[: int(count)]
+        worst = worst[hopes[worst] > costs[cheapest[0]]]
+        if len(worst) == 0:
+            return Moves(worst, worst, 0.0)
+        splits = try_splits(self._scorer, scan, worst, self._rng)
+        worths = splits.gains + crowding * excess[splits.clusters]
+        # A trial may have missed what there is to gain, so hope only fades.
+        self._yields[splits.clusters] = np.maximum(
+            worths / needs[splits.clusters], self._yields[splits.clusters] / 4
+        )
+        heirs = np.arange(k)  # for each cluster, the second choice of one of its rows
+        some = slice(None, None, 1 if len(found.labels) < 64 * k else 4)
+        stayed = found.labels[some] != found.rivals[some]
+        heirs[found.labels[some][stayed]] = found.rivals[some][stayed]
+        slots, donors = _pair_up(splits.clusters, worths, cheapest, costs, heirs)
+        split = splits.clusters[slots]
+        if len(split):
+            self._yields[split] = self._yields[donors] = self._yields[heirs[donors]] = 1
+            self._hand_over(means, scan, split, donors, splits.halves[slots])
+        return Moves(split, donors, float(splits.gains[slots].sum() - costs[donors].sum()))
 
-    # The rows of a split cluster will find its other half by themselves, in the next pass.
-    split = worst[slots]
-    means[split], means[donors] = splits.halves.means[2 * slots], splits.halves.means[2 * slots + 1]
-    clusters.masses[donors] = clusters.masses[split] = clusters.masses[split] / 2
-    return np.concatenate([split, donors])
+    def _hand_over(
+        self, means: Array, scan: Scan, split: Array, donors: Array, halves: Array
+    ) -> None:
+        """Send the donors' rows to their neighbors, then the split clusters' to their halves."""
+        scorer, k = self._scorer, len(means)
+        factors = np.ones(k, np.float32)
+        factors[donors] = 1e9
+        places, tiles = _rows_of(scan, donors)
+        found = scorer.nearest(scorer.table(means), tiles, scan.candidates, factors)
+        scan.found.labels[places] = found.rivals
+
+        means[split], means[donors] = halves[:, 0], halves[:, 1]
+        pairs = np.zeros((k, 2), np.int32)
+        pairs[split] = np.column_stack([split, donors])
+        places, tiles = _rows_of(scan, split)
+        found = scorer.nearest(scorer.table(means), tiles, vqkit.Candidates.of(pairs))
+        scan.found.labels[places] = found.labels
+
+
+def _rows_of(scan: Scan, clusters: Array) -> tuple[Array, Tiles]:
+    """Where these clusters' rows lie in the scan, and their tiles."""
+    is_wanted = np.zeros(len(scan.tally.sizes), bool)
+    is_wanted[clusters] = True
+    places = np.flatnonzero(is_wanted[scan.found.labels]).astype(np.int32)
+    tiles = Tiles.grouped(places, scan.found.labels[places], len(is_wanted))
+    return tiles.ids, replace(tiles, ids=scan.tiles.ids[tiles.ids])
 
 
 def _pair_up(
-    worst: Array, gains: Array, cheapest: Array, costs: Array, heirs: Array
+    tried: Array, gains: Array, cheapest: Array, costs: Array, heirs: Array
 ) -> tuple[Array, Array]:
-    """Match the best splits, as places in `worst`, with the cheapest centers, while that pays.
+    """Match the best splits, as places in `tried`, with the cheapest centers, while that pays.
 
     A center is cheap because its heir is near, so the two never both leave.
     """
-    busy: set[int] = set()
+    leaving: set[int] = set()
+    staying: set[int] = set()
     offers, pairs = zip(cheapest.tolist(), heirs[cheapest].tolist(), strict=True), []
     for slot in np.argsort(-gains, kind="stable").tolist():
-        cluster = int(worst[slot])
-        if cluster in busy:
+        cluster = int(tried[slot])
+        if cluster in leaving:
             continue
-        offer = next((o for o in offers if o[0] != cluster and busy.isdisjoint(o)), None)
-        if offer is None or gains[slot] <= costs[offer[0]]:
+        staying.add(cluster)
+        donor, heir = next(
+            (o for o in offers if o[0] not in staying and o[1] not in leaving), (-1, -1)
+        )
+        if donor < 0 or gains[slot] <= costs[donor]:
             break
-        busy.update((cluster, *offer))
-        pairs.append((slot, offer[0]))
+        leaving.add(donor)
+        staying.add(heir)
+        pairs.append((slot, donor))
     slots, donors = np.array(pairs, np.int64).reshape(-1, 2).T
     return slots, donors

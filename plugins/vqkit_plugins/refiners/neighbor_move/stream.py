@@ -9,82 +9,74 @@ from __future__ import annotations
 import numpy as np
 
 import vqkit
-from vqkit import Array
-from vqkit_plugins.refiners.neighbor_move.plan import Plan, narrowed
-from vqkit_plugins.refiners.neighbor_move.relocate import relocate
-
-_ROWS_PER_BATCH = 16  # for each center: one tile
-_MOST_BATCHES = 32
-_STILL_FALLING = 0.02  # a last planned pass that gains this much is followed by the extra ones
-_LEAST_BATCH_COST = 1.5e6  # processor cycles, enough to share among threads
+from vqkit import Array, constants
+from vqkit.kernels import LANES
+from vqkit_plugins.refiners.neighbor_move.lists import Scan, rescue_lost
+from vqkit_plugins.refiners.neighbor_move.relocate import Relocator
 
 
-def stream(
-    scorer: vqkit.Scorer, means: Array, labels: Array, shuffled: Array, plan: Plan, run: vqkit.Run
-) -> tuple[Array, list[float], vqkit.Neighborhood]:
-    """Move the means in place.
+class Stream:
+    """Moves the means in place, and keeps each row's last label."""
 
-    Returns each row's last label, the error that each pass met, and the lists that are now needed.
-    """
-    n, k = len(scorer), len(means)
-    affordable = n * scorer.cost(plan.around.width) / _LEAST_BATCH_COST
-    batches = max(1, round(min(n / k / _ROWS_PER_BATCH, _MOST_BATCHES, affordable)))
-    arrivals = n / k / batches  # rows that a center gets from a batch
-    memories = np.geomspace(*plan.memory, plan.streamed * batches) * max(
-        1, arrivals / _ROWS_PER_BATCH
-    )
-    kept = (memories / (memories + arrivals)).reshape(plan.streamed, batches)
+    def __init__(
+        self, scorer: vqkit.Backend, means: Array, labels: Array, shuffled: Array, run: vqkit.Run
+    ) -> None:
+        self._scorer, self._run, k = scorer, run, len(means)
+        self._ids, self._labels = shuffled, labels[shuffled]
+        sizes = vqkit.cluster_sizes(labels, k)
+        self._row_weights = np.ones(k)
+        """The mean weight of each cluster's rows."""
+        if len(scorer.weights):
+            self._weigh(np.bincount(labels, scorer.weights, k), sizes)
+        self._clusters = vqkit.Clusters(means, sizes / 2 * self._row_weights, np.zeros(k))
+        self._charges = np.ones(k, np.float32)
 
-    row_weight = float(np.mean(scorer.weights_of(shuffled), dtype=np.float64))
-    masses = row_weight * np.minimum(
-        (vqkit.cluster_sizes(labels, k) - 1).clip(0.01) / 2, 2 * memories[0]
-    )
-    clusters = vqkit.Clusters(means, masses, np.zeros(k))
-    ids, labels, charges = shuffled, labels[shuffled], np.ones(k)
-    errors: list[float] = []
-    around = plan.around
-    with run.progress("Training", kept.size) as advance:
-        for number in range(plan.streamed + plan.extra):
-            if (
-                number >= plan.streamed
-                and errors[-1] >= (1 - _STILL_FALLING) * errors[plan.streamed - 2]
-            ):
-                break
-            keeps = kept[min(number, plan.streamed - 1)]
-            candidates = vqkit.neighbor_lists(scorer, means, around)
-            table = scorer.table(means)
-            # Regrouping the last pass's order visits each row about one pass after its last visit.
-            tiles = vqkit.Tiles.grouped(ids, labels, k, batches, run.rng.random(k))
-            found = vqkit.Found.empty(n)
-            for batch, keep in enumerate(keeps):
-                factors = (_join_factors(masses / row_weight) * charges).astype(np.float32)
-                scorer.nearest(table, tiles, candidates, factors, batch, found)
-                masses *= keep
-                places = tiles.places(tiles.batch(batch))
-                scorer.absorb(clusters, tiles.ids[places], found.labels[places], table)
-                advance()
-            tally = scorer.tally(tiles, found, k)
-            errors.append(float(tally.errors.sum()))
-            charges = _spreads(tally) ** plan.spread_charge
-            around = narrowed(scorer, means, around, tiles.ids, found.labels)
-            if number < plan.streamed - 1:
-                scan = tiles, found, tally
-                moved = relocate(scorer, clusters, candidates, scan, plan, run.rng)
-                charges[moved] = 1
-            ids, labels = tiles.ids, found.labels
-    return tiles.by_row(labels), errors, around
+    def _weigh(self, masses: Array, sizes: Array) -> None:
+        np.divide(masses, sizes, out=self._row_weights, where=sizes > 0)
 
+    def run_pass(self, around: vqkit.Neighborhood, first: float, last: float) -> Scan:
+        """Visit every row, while centers go from remembering `first` rows to `last`."""
+        scorer, (means, masses, _) = self._scorer, self._clusters
+        n, k = len(scorer), len(means)
+        affordable = n * scorer.cost(around.width) / constants.BATCH_COST
+        batches = max(1, round(min(n / k / LANES, affordable)))  # a tile of each cluster
+        memories = np.geomspace(first, last, batches) * max(1, n / k / batches / LANES)
+        sizes = vqkit.cluster_sizes(self._labels, k)
 
-def _join_factors(rows_held: Array) -> Array:
-    """The label-move rule's n / (n + 1), for a moving average, which is as steady as 2n + 1 rows.
+        candidates, table = vqkit.neighbor_lists(scorer, means, around), scorer.table(means)
+        # Regrouping the last pass's order visits each row about one pass after its last visit.
+        tiles = vqkit.Tiles.grouped(self._ids, self._labels, k, batches, self._run.rng.random(k))
+        found = vqkit.Found.empty(n)
+        for batch, memory in enumerate(memories):
+            # A moving average of n rows is as steady as a mean of 2n.
+            factors = vqkit.join_factors(2 * masses / self._row_weights) * self._charges
+            scorer.nearest(table, tiles, candidates, factors, batch, found)
+            np.minimum(masses, np.minimum(sizes, memory) * self._row_weights, out=masses)
+            places = tiles.places(tiles.batch(batch))
+            scorer.absorb(self._clusters, tiles.ids[places], found.labels[places], table)
+        scan = Scan(tiles, found, scorer.tally(tiles, found, k), candidates)
+        if len(rescue_lost(scorer, means, scan)):
+            scan = scan._replace(tally=scorer.tally(tiles, found, k))
+        self._ids, self._labels = tiles.ids, found.labels
+        self._weigh(scan.tally.masses, scan.tally.sizes)
+        self._charges[:] = _spreads(scan.tally) ** (constants.SPREAD_CHARGE * around.lean)
+        return scan
 
-    A center of few rows is noisy, so it seems far from every row, and would starve without this.
-    """
-    return np.asarray((rows_held + 0.5) / (rows_held + 1))
+    def relocate(self, relocator: Relocator, scan: Scan) -> float:
+        """Move centers after this scan. Returns the fall in error that this should bring."""
+        means, masses, _ = self._clusters
+        split, donors, gain = relocator.relocate(means, scan, constants.CROWDING)
+        masses[donors] = masses[split] = masses[split] / 2
+        self._charges[donors] = self._charges[split] = 1
+        return gain
 
 
 def _spreads(tally: vqkit.Tally) -> Array:
     """Each cluster's mean squared radius, relative to the average."""
-    average = tally.errors.sum() / tally.sizes.sum() or 1.0
-    spread = (tally.errors / average + 8) / (tally.sizes + 8)  # few rows tell little
-    return np.asarray((spread / spread.mean()).clip(0.5, 2))
+    spreads = np.divide(
+        tally.errors * tally.masses.sum(),
+        tally.masses * tally.errors.sum(),
+        out=np.ones(len(tally.errors)),
+        where=(tally.sizes > LANES) & (tally.errors > 0),  # few rows tell little
+    )
+    return np.asarray(spreads.clip(0.5, 2))

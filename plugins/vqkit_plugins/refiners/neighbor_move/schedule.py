@@ -1,0 +1,110 @@
+"""Which pass comes next, and when to stop: both follow from what the last pass gained."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+
+import vqkit
+from vqkit import Array, constants
+from vqkit_plugins.refiners.neighbor_move.lists import Scan, measure_neighborhood, pass_cost
+from vqkit_plugins.refiners.neighbor_move.relocate import Relocator
+from vqkit_plugins.refiners.neighbor_move.search import search
+from vqkit_plugins.refiners.neighbor_move.settle import Settler
+from vqkit_plugins.refiners.neighbor_move.stream import Stream
+
+_STREAMED_PASSES = 3  # one to start from, one to measure a gain by, and one to cool down
+
+
+class Schedule:
+    """Improves `labels`, and records the squared error of each pass in `errors`."""
+
+    def __init__(
+        self, scorer: vqkit.Backend, means: Array, labels: Array, established: bool, run: vqkit.Run
+    ) -> None:
+        self._scorer, self._means, self._established, self._run = scorer, means, established, run
+        self._shuffled = run.rng.permutation(len(scorer)).astype(np.int32)
+        probes = self._shuffled[: constants.PROBES]
+        self.labels, self.errors = labels, list[float]()
+        self.around = measure_neighborhood(scorer, means, probes, labels[probes])
+        price = constants.ESTABLISHED_PRICE if established else constants.PRICE
+        self._relocator = Relocator(scorer, len(means), price, run.rng)
+
+    def run(self, passes: int | None) -> None:
+        """Make this many passes, or as many as gain enough."""
+        is_small = pass_cost(self._scorer, self.around) < constants.SMALL_PASS and not passes
+        if len(self._scorer) >= constants.STREAM_ROWS * len(self._means):
+            is_done = self._stream(passes)
+            if passes or (is_done and not is_small):
+                return
+        self._settle(passes, may_search=is_small and not self._established)
+
+    def _enough(self, scan: Scan) -> float:
+        """The share of the error that a pass must gain for another to follow."""
+        share = np.clip(constants.ENOUGH / (scan.tally.contrast or 1), *constants.ENOUGH_RANGE)
+        cheapness = pass_cost(self._scorer, self.around) / constants.CHEAP_PASS
+        return float(share * min(1, cheapness))
+
+    def _stream(self, passes: int | None) -> bool:
+        """Stream with a memory that grows from hot to cool. Returns whether that was enough."""
+        stream = Stream(self._scorer, self._means, self.labels, self._shuffled, self._run)
+        hot, cool = constants.HOT, constants.COOL
+        hot, cool = (cool, 2 * cool) if self._established else (hot, cool)
+        steps = list(pairwise(np.geomspace(hot, cool, (passes or _STREAMED_PASSES) + 1)))
+        errors, hope = self.errors, 0.0
+        # With few centers, one bad move costs too much to leave it unchecked.
+        has_few = len(self._means) <= constants.SEARCHED_UP_TO
+        with self._run.progress("Training", len(steps)) as advance:
+            while True:
+                scan = stream.run_pass(self.around, *steps.pop(0))
+                errors.append(float(scan.tally.errors.sum()))
+                advance()
+                gain = errors[-2] - errors[-1] if len(errors) > 1 else np.inf
+                if not passes and scan.tally.is_separated and _none_moved(scan):
+                    gain, hope, has_few = 0.0, 0.0, False
+                    break
+                if not steps:
+                    break
+                if not has_few:
+                    hope = stream.relocate(self._relocator, scan)
+                if not passes and len(steps) == 1 and gain + hope > constants.HOT_GAIN * errors[-1]:
+                    steps.insert(0, (steps[0][0], steps[0][0]))
+        self.labels = scan.tiles.by_row(scan.found.labels)
+        return not has_few and max(abs(gain), hope) <= self._enough(scan) * errors[-1]
+
+    def _settle(self, passes: int | None, may_search: bool) -> None:
+        """Exact moves of rows, then moves of centers, in turn, for as long as they gain."""
+        scorer, k = self._scorer, len(self._means)
+        settler = Settler(scorer, k, self.around)
+        state = settler.start(self.labels, self._means)
+        scan = settler.scan(state)
+        enough = self._enough(scan)
+        if k > constants.FLAT_UP_TO:
+            # The rows that carry the error may need longer lists than most rows do.
+            counts = constants.PROBES * scan.tally.errors / (state.error or 1)
+            places = scorer.draw(scan.tiles, scan.found, scan.tally, counts, self._run.rng)[0]
+            if len(places):
+                self.around = measure_neighborhood(
+                    scorer, state.clusters.means, scan.tiles.ids[places], scan.found.labels[places]
+                )
+                settler = Settler(scorer, k, self.around)
+        self.errors += settler.settle(state, enough, passes)
+        while not passes:
+            scan, means = settler.scan(state), state.clusters.means.copy()
+            if self._relocator.relocate(means, scan).gain <= enough * state.error / 2:
+                break
+            trial = settler.start(scan.tiles.by_row(scan.found.labels), means)
+            errors = settler.settle(trial, enough, to_beat=state.error)
+            if trial.error >= state.error:
+                break
+            state = trial
+            self.errors += errors
+        if may_search:
+            state = search(settler, state, enough, self._run.rng)
+            self.errors += settler.settle(state, 0, constants.PATIENCE)[-1:]
+        self.labels = state.labels
+
+
+def _none_moved(scan: Scan) -> bool:
+    return np.array_equal(scan.found.labels, scan.tiles.row_groups())

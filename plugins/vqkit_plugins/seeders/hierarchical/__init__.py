@@ -1,0 +1,78 @@
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+import vqkit
+from vqkit import Array, Partition, Tiles, constants, option
+from vqkit_plugins.seeders.hierarchical.swaps import cluster_by_swaps
+
+
+@dataclass(frozen=True)
+class Hierarchical:
+    """Cluster into √k groups, then share the centers among the groups by their error."""
+
+    swaps: int | None = option(
+        None, "for k up to 32, the random swaps that must fail together: 100 by default", least=0
+    )
+
+    def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
+        scorer = rows.scorer(k)
+        if 1 < k <= constants.SEARCHED_UP_TO:
+            swaps = constants.SWAPS if self.swaps is None else self.swaps
+            means, labels = _through_pieces(scorer, k, swaps, run.rng)
+        else:
+            means, labels = _in_two_levels(scorer, k, run.rng)
+        return Partition(scorer.centers_at(means), labels)
+
+    def seed_pairs(self, scorer: vqkit.Backend, members: list[Array]) -> Array:
+        """Two means for each list of shuffled rows, all at once. `bisecting` asks for this."""
+        tiles = Tiles.of_groups([ids[: constants.SPLIT_ROWS] for ids in members])
+        rng, most = scorer.run.child(int(members[0][0])).rng, np.full(len(members), 2)
+        return vqkit.divide_groups(scorer, tiles, most, most.sum(), constants.SEED_PASSES, rng)[
+            0
+        ].means
+
+
+def _in_two_levels(scorer: vqkit.Backend, k: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """k means, and each row's label."""
+    count, passes, everyone = math.isqrt(k), constants.SEED_PASSES, Tiles.of(scorer.all_ids())
+    # The groups come from a uniform sample. Rows that it misses then stand out by their error.
+    sample = rng.choice(len(scorer), min(len(scorer), constants.GROUP_ROWS * count), replace=False)
+    tiles = Tiles.of(np.sort(sample).astype(np.int32))
+    groups, _ = vqkit.divide_groups(scorer, tiles, np.array([count]), count, passes, rng)
+    found = scorer.nearest(scorer.table(groups.means), everyone)
+    tally = scorer.tally(everyone, found, count)
+
+    needs = tally.masses / tally.masses.sum() + tally.errors / (tally.errors.sum() or 1)
+    counts = 2 + k * constants.SEED_ROWS * needs / needs.sum()
+    ids, weights = scorer.draw(everyone, found, tally, counts, rng)
+    drawn = scorer.take(ids, weights)
+    tiles = Tiles.grouped(drawn.all_ids(), found.labels[ids], count)
+    (means, _, _), shares = vqkit.divide_groups(drawn, tiles, np.full(count, k), k, passes, rng)
+    candidates = vqkit.Candidates.ranges(shares)
+    return means, scorer.labels_among(scorer.table(means), found.labels, candidates)
+
+
+def _through_pieces(
+    scorer: vqkit.Backend, k: int, swaps: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Cut the rows into many small pieces, and search for the best k clusters of those.
+
+    With few centers, optima differ by several percent, and local steps don't lead between them.
+    """
+    ids, count = scorer.all_ids(), constants.PIECES * max(k, constants.FLAT_UP_TO)
+    labels = ids if len(ids) <= count else _in_two_levels(scorer, count, rng)[1]
+    sizes = vqkit.cluster_sizes(labels, count)
+    labels = (np.cumsum(sizes > 0, dtype=np.int32) - 1)[labels]  # without the empty pieces
+    pieces = scorer.clusters(ids, labels, int(np.count_nonzero(sizes)))
+    if len(pieces.means) > k:
+        points = scorer.with_points(pieces.means)
+        gaps = points.distances(points.off_sphere().table(pieces.means), points.all_ids())
+        gaps = np.minimum(gaps, gaps.T)
+        np.fill_diagonal(gaps, 0)
+        labels = cluster_by_swaps(gaps, pieces.masses, k, swaps, pieces.errors.sum(), rng)[labels]
+    idle = np.repeat(pieces.means[:1], k, axis=0)
+    return scorer.clusters(ids, labels, k, idle).means, labels
