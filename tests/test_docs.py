@@ -100,4 +100,4 @@ def test_every_building_block_and_its_methods_have_a_docstring():
         for member, value in vars(block).items()
         if not member.startswith("_") and (inspect.isroutine(value) or isinstance(value, property))
     }
-    assert [name for name, value in (blocks | members).items() if not value.__doc__] == []
+    assert [name for name, value in (blocks | members).items() if not inspect.getdoc(value)] == []

@@ -33,7 +33,7 @@ def _blobs(
 
 def _chain(rng: Generator, count: int) -> Array:
     along = 10.0 * rng.integers(100, size=count)
-    return np.column_stack([along, 30 * np.sin(along / 40)]) + rng.normal(size=(count, 2))
+    return rng.normal(np.column_stack([along, 30 * np.sin(along / 40)]))
 
 
 def _far_rows(rng: Generator, count: int, dim: int, times: float) -> Array:

@@ -15,7 +15,7 @@ from vqkit.cli.flags import (
     ray_option,
     stacked,
 )
-from vqkit.cli.indexes import index_facts
+from vqkit.cli.indexes import ids_option, index_facts
 from vqkit.cli.opening import open_data
 from vqkit.cli.reporting import report, stopwatch
 from vqkit.cli.tunings import show_choices, tuning_facts
@@ -29,23 +29,6 @@ _row_by_row = stacked(
 )
 
 
-def _map_rows(
-    method: str,
-    codebook: str,
-    data: tuple[str, ...],
-    output: str,
-    as_json: bool,
-    seed: int,
-    **options: Any,
-) -> None:
-    seconds, book = stopwatch(), vqkit.load_codebook(codebook)
-    _refuse_replacing(output, codebook)
-    vectors = open_data(data, options, [output], like=book)
-    getattr(book, method)(vectors, output, **options)
-    facts = {"factory": book.factory, "distance": book.distance, "rows": len(vectors)}
-    report({**facts, "seconds": seconds(), "output": output}, as_json)
-
-
 def _refuse_replacing(output: str | None, codebook: str) -> None:
     from vqkit.runtime.output import check_output
 
@@ -54,17 +37,56 @@ def _refuse_replacing(output: str | None, codebook: str) -> None:
 
 
 @click.command()
-@_row_by_row
-def assign(**arguments: Any) -> None:
-    """Write the exactly nearest center of each row of DATA."""
-    _map_rows("assign", **arguments)
+@click.argument("codebook")
+@data_argument
+@output_option("A .npy file for the labels; or .parquet, .csv, .tsv or .npz, with distances too.")
+@click.option("--top", type=int, help="Find this many centers for each row, nearest first.")
+@ids_option
+@ray_option
+@data_options
+def assign(
+    codebook: str,
+    data: tuple[str, ...],
+    output: str,
+    top: int | None,
+    ids: str | None,
+    as_json: bool,
+    seed: int,
+    **options: Any,
+) -> None:
+    """Write the exactly nearest center of each row of DATA, or its nearest few."""
+    from vqkit.cli import label_files
+    from vqkit.runtime.output import collect
+
+    seconds, book = stopwatch(), vqkit.load_codebook(codebook)
+    _refuse_replacing(output, codebook)
+    is_table = label_files.holds_distances(output, ids)
+    vectors = open_data(data, options, [output], ids, like=book)
+    if is_table or top is not None:
+        names = label_files.read_ids(vectors, ids, options["memory"])
+        distances, labels = book.nearest(vectors, 1 if top is None else top, **options)
+        if is_table:
+            label_files.write_labels(output, label_files.in_blocks(distances, labels), names)
+        else:
+            collect([labels], labels.shape, labels.dtype, output)
+    else:
+        book.assign(vectors, output, **options)
+    facts = {"factory": book.factory, "distance": book.distance, "rows": len(vectors)}
+    report({**facts, "seconds": seconds(), "output": output}, as_json)
 
 
 @click.command()
 @_row_by_row
-def encode(**arguments: Any) -> None:
+def encode(
+    codebook: str, data: tuple[str, ...], output: str, as_json: bool, seed: int, **options: Any
+) -> None:
     """Write the code of each row of DATA, as faiss's sa_encode does."""
-    _map_rows("encode", **arguments)
+    seconds, book = stopwatch(), vqkit.load_codebook(codebook)
+    _refuse_replacing(output, codebook)
+    vectors = open_data(data, options, [output], like=book)
+    book.encode(vectors, output, **options)
+    facts = {"factory": book.factory, "distance": book.distance, "rows": len(vectors)}
+    report({**facts, "seconds": seconds(), "output": output}, as_json)
 
 
 @click.command()

@@ -11,7 +11,7 @@ from vqkit.errors import InputError, optional_module
 from vqkit.index.index import Index, names_of_rows
 from vqkit.index.recall import Truth
 from vqkit.runtime.arrays import Array
-from vqkit.runtime.output import PathLike, check_output, replacing
+from vqkit.runtime.output import PathLike, check_output, replacing, spreadsheet_text
 from vqkit.vectors.formats.texmex import write_texmex
 from vqkit.vectors.id_files import read_neighbors
 
@@ -71,26 +71,17 @@ def plain_values(values: Array) -> list[Any]:
     return [v if isinstance(v, int | float) else str(v) for v in values.tolist()]
 
 
-def _as_text(value: Any) -> Any:
-    """An id that a spreadsheet would run as a formula gets the quote that marks text."""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        else value
-    )
-
-
 def write_table(
     file: IO[str], values: Array, ids: Array, queries: Array | None, delimiter: str
 ) -> None:
     """A line for each hit that was found."""
     writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
     writer.writerow(["query", "rank", "id", "value"])
-    names = range(len(ids)) if queries is None else map(_as_text, plain_values(queries))
+    names = range(len(ids)) if queries is None else map(spreadsheet_text, plain_values(queries))
     for query, line, line_values in zip(names, ids, values, strict=True):
         found = enumerate(zip(line.tolist(), line_values, strict=True), 1)
         writer.writerows(
-            (query, rank, _as_text(hit), value) for rank, (hit, value) in found if hit != -1
+            (query, rank, spreadsheet_text(hit), value) for rank, (hit, value) in found if hit != -1
         )
 
 

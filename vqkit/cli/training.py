@@ -12,6 +12,7 @@ from vqkit.cli.flags import (
     output_option,
     training_options,
 )
+from vqkit.cli.indexes import ids_option
 from vqkit.cli.opening import open_data, refuse_table_name
 from vqkit.cli.reporting import report, stopwatch
 
@@ -67,7 +68,17 @@ def train(
 @click.command()
 @data_argument
 @click.option("-k", type=int, help="The number of clusters. The seeder density-peak can choose it.")
-@output_option("A .npy file for the labels.", required=False)
+@output_option(
+    "A .npy file for the labels; or .parquet, .csv, .tsv or .npz, with distances too.",
+    required=False,
+)
+@ids_option
+@click.option("--save-codebook", metavar="FILE", help="Also write the codebook, as HDF5.")
+@click.option(
+    "--exact/--no-exact",
+    default=True,
+    help="Give every row its nearest center (the default), or accept a close second to save time.",
+)
 @click.option(
     "--label-column", metavar="COLUMN|FILE", help="Known classes, to score the clusters against."
 )
@@ -78,26 +89,37 @@ def cluster(
     data: tuple[str, ...],
     k: int | None,
     output: str | None,
+    ids: str | None,
+    save_codebook: str | None,
     label_column: str | None,
     plot: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Label every row of DATA, and score the clusters."""
-    from vqkit.cli import plots
+    from vqkit.cli import label_files, plots
     from vqkit.registry.plugins import installed
     from vqkit.runtime.memory import Memory
     from vqkit.vectors.values import class_numbers, row_values
 
     seconds = stopwatch()
     plots.check_plot(plot)
-    vectors = open_data(data, options, [output, plot], label_column)
+    is_table = label_files.holds_distances(output, ids)
+    if save_codebook is not None:
+        refuse_table_name(save_codebook, "a codebook", ".h5")
+    vectors = open_data(data, options, [output, plot, save_codebook], label_column, ids)
+    names = label_files.read_ids(vectors, ids, options["memory"])
     truth = None
     if label_column is not None:
         truth = class_numbers(
             row_values(vectors, label_column, "labels", Memory(options["memory"]))
         )
-    result, registry = vqkit.cluster(vectors, k, out=output, **options), installed()
+    result = vqkit.cluster(vectors, k, out=None if is_table else output, **options)
+    if save_codebook is not None:
+        result.codebook.save(save_codebook)
+    if output is not None and is_table:
+        found = label_files.with_distances(result.codebook, vectors, result.labels)
+        label_files.write_labels(output, found, names)
     facts = {
         "k": len(result.centers),
         "distance": result.codebook.distance,
@@ -114,7 +136,7 @@ def cluster(
         "distortion": result.distortion,
         "seconds": seconds(),
     }
-    scores = {}
+    scores, registry = {}, installed()
     for entry in registry.entries:
         if entry.kind == "score" and (
             truth is not None or not getattr(entry.plugin, "needs_truth", False)
@@ -129,6 +151,7 @@ def cluster(
     if plot is not None:
         plots.plot_clusters(result, vectors, plot)
     report(
-        {**facts, "scores": scores, "sizes": result.sizes.tolist(), "output": output, "plot": plot},
+        {**facts, "scores": scores, "sizes": result.sizes.tolist(), "output": output, "plot": plot}
+        | {"codebook": save_codebook},
         as_json,
     )

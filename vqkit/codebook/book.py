@@ -14,8 +14,8 @@ from vqkit.codebook.contents import Contents
 from vqkit.codebook.in_index import NO_CODEBOOK, codebook_in
 from vqkit.codebook.level_use import LevelUse
 from vqkit.codebook.to_faiss import make_layers
-from vqkit.engine.exact import nearest
-from vqkit.errors import InputError
+from vqkit.engine.exact import nearest, nearest_few
+from vqkit.errors import InputError, whole_number
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.index_file import is_index_file
 from vqkit.runtime.keywords import public
@@ -72,6 +72,48 @@ class Codebook(Contents):
         on_block = partial(_assign_block, self.space.for_labels(), self.require_centers())
         task = RowTask("Assigning", on_block, np.dtype(np.int32), self._search_bytes)
         return task.run(self._open(data, key, threads), out, Run(0, threads, memory, progress), ray)
+
+    @public
+    def nearest(
+        self,
+        data: Data,
+        top: int = 1,
+        *,
+        key: str | None = None,
+        threads: int | None = None,
+        memory: int | str | None = None,
+        ray: str | None = None,
+        progress: bool = False,
+    ) -> tuple[Array, Array]:
+        """Find each row's `top` nearest centers exactly, with their distances.
+
+        Args:
+            data: The rows, of shape (rows, dim), in any form that `train` takes.
+            top: How many centers to find for each row, from 1 to all.
+
+        Returns:
+            The squared distances (float64) and the centers' numbers (int32), each of shape
+            (rows, top), nearest first. Under cosine and inner product, distances are from the row
+            at length 1, so they are 2 - 2 cos.
+
+        Example:
+            >>> book = vqkit.train([[0, 0], [0, 2], [9, 9], [9, 7]], 2)
+            >>> book.nearest([[0, 0]], top=2)[0].tolist()
+            [[1.0, 145.0]]
+        """
+        centers, top = self.require_centers(), whole_number("top", top)
+        if top > len(centers):
+            raise InputError(f"top is {top:,}, but the codebook has {len(centers):,} centers")
+        kind = np.dtype(
+            [("distances", np.float64, (top,)), ("labels", np.int32, (top,))], align=True
+        )
+        on_block = partial(_nearest_block, self.space.for_labels(), centers, kind)
+        task = RowTask("Assigning", on_block, kind, self._search_bytes)
+        vectors = self._open(data, key, threads)
+        run = Run(0, threads, memory, progress)
+        run.memory.reserve(len(vectors) * kind.itemsize, "keeping the result")  # it is held twice
+        found = task.run(vectors, None, run, ray)
+        return np.ascontiguousarray(found["distances"]), np.ascontiguousarray(found["labels"])
 
     @public
     def encode(
@@ -191,6 +233,13 @@ class Codebook(Contents):
 
 def _assign_block(space: Space, centers: Array, block: Vectors, run: Run) -> Array:
     return nearest(space.view(block), centers, run)[0]
+
+
+def _nearest_block(space: Space, centers: Array, kind: Any, block: Vectors, run: Run) -> Array:
+    found = np.empty(len(block), kind)
+    top = found["labels"].shape[1]
+    found["labels"], found["distances"] = nearest_few(space.view(block), centers, top, run)
+    return found
 
 
 def load_codebook(path: PathLike) -> Codebook:

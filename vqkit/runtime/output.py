@@ -92,3 +92,9 @@ def collect(
             file.write(np.ascontiguousarray(block, dtype).data)
     mapped: Array = np.load(Path(out).expanduser(), mmap_mode="r")
     return mapped
+
+
+def spreadsheet_text(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets the quote that marks it as text."""
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value

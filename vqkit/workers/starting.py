@@ -40,7 +40,9 @@ class RowTask:
                 check_npy_output(out, vectors.files())
             working = min(4 * BLOCK_BYTES, 16 * count * dim) + self.table_bytes
             run.memory.require(working, self.title.lower())
-            blocks = even_spans(count, max(1, BLOCK_BYTES // (4 * dim + 64)))
+            blocks = even_spans(
+                count, max(1, BLOCK_BYTES // (4 * dim + 64 + 2 * self.dtype.itemsize))
+            )
             with start_workers(run, ray) as workers:
                 values = workers.map_blocks(self.on_block, vectors, blocks, self.title)
                 return collect(values, (count, *self.dtype.shape), self.dtype.base, out)
