@@ -165,7 +165,7 @@ def test_inspect_turns_drift_into_a_status(files):
         ("assign base.fvecs base.fvecs -o labels.npy", "also an input|not a vqkit codebook"),
         ("build --on-disk base.fvecs query.fvecs -o index.faiss", "would replace base.fvecs"),
         ("cluster base.fvecs --init nan.npy -o nan.npy", "also an input"),
-        ("cluster base.fvecs -k 2 -o labels.csv", "must end in .npy"),
+        ("cluster base.fvecs -k 2 -o labels.bin", "must end in .npy"),
         ("search base.fvecs query.fvecs", "not a faiss index"),
     ],
 )
