@@ -16,6 +16,7 @@ KINDS = {
     "capped": ("IVF8,Flat", {"spill": 0.3, "max_list_size": 400, "distance": "cosine"}),
     "fast scan": ("IVF8,PQ8x4fs", {"spill": 0.5}),
     "re-ranked": ("IVF8,PQ4x4fs,RFlat", {}),
+    "projected, with copies": ("PCA6,IVF8,PQ6x4fs,Refine(SQ8)", {"spill": 0.5}),
     "on disk": ("IVF8,Flat", {"on_disk": True, "spill": 0.3}),
     "no lists": ("Flat", {}),
     "fast scan without lists": ("PQ8x4fs,RFlat", {}),

@@ -186,3 +186,18 @@ def test_any_string_comes_back(folder, mmap):
     index = vqkit.load_index("index.faiss", mmap=mmap)
     assert index.search(ROWS[:8], 9)[1][:, [0, 8]].tolist() == [[name, -1] for name in names]
     assert index.remove("a\0") == 1 and index.ids.tolist() == names[1:]
+
+
+def test_faiss_can_clone_an_index_far_from_the_origin():
+    index = vqkit.build(ROWS + 3000, "IVF8,Flat")
+    assert index.codebook.offset is not None
+    found = faiss.clone_index(index.faiss).search(MORE + 3000, 3)[1]
+    assert np.array_equal(found, index.search(MORE + 3000, 3)[1])
+    np.testing.assert_allclose(index.get([1, 2]), ROWS[1:3] + 3000, atol=1e-3)
+
+
+def test_a_code_is_faiss_own_without_the_rows_to_re_rank_by():
+    book = vqkit.train(ROWS, "IVF4,PQ4,RFlat")
+    ours, theirs = book.encode(MORE), book.to_faiss().sa_encode(MORE)
+    assert (ours.shape[1], theirs.shape[1]) == (5, 5 + 4 * 8)
+    assert np.mean(ours == theirs[:, :5]) > 0.99

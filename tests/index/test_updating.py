@@ -153,7 +153,7 @@ def test_a_direct_map_stays_right(kind, map_type):
     "factory",
     [
         *("IDMap2,Flat", "IDMap2,IVF4,Flat", "IDMap,IVF4,PQ4x4np,Refine(SQ8)", "IDMap,PQ7x4fs"),
-        *("IDMap,IVF4,PQ8x4fs,Refine(SQfp16)", "IVF16(PQ4x4fs,RFlat),PQ8x4fsr"),
+        *("IDMap,PCA6,IVF4,PQ6x4fs,Refine(SQfp16)", "IVF16(PQ4x4fs,RFlat),PQ8x4fsr"),
     ],
 )
 def test_a_plain_faiss_index_is_updated_as_faiss_itself_would_fill_it(folder, factory):

@@ -94,7 +94,9 @@ def update(
         vectors = open_data(data, options, [output], ids, like=index) if data else None
         if remove is not None:
             listed = _ids_in(index, remove, id_column or (None if data else ids))
-            facts["removed"] = index.remove(listed, missing_ok, memory=options["memory"])
+            facts["removed"] = index.remove(
+                listed, missing_ok, threads=options["threads"], memory=options["memory"]
+            )
         if vectors is not None:
             before, put = len(index), index.upsert if upsert else index.add
             put(vectors, ids, **options)  # type: ignore[arg-type]

@@ -178,4 +178,6 @@ def codec_of(book: Contents) -> Codec:
 
 
 def _restore(serialized: Array, parallel_error: float | None) -> Codec:
-    return Codec(Layers.of(load_faiss().deserialize_index(np.array(serialized))), parallel_error)
+    faiss = load_faiss()
+    index = faiss.deserialize_index(np.array(serialized), faiss.IO_FLAG_SKIP_PRECOMPUTE_TABLE)
+    return Codec(Layers.of(index), parallel_error)

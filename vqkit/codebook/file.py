@@ -10,10 +10,10 @@ import numpy as np
 from vqkit.codebook.contents import Contents
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.statistics import Statistics
-from vqkit.errors import InputError
+from vqkit.errors import InputError, reading
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.output import PathLike, replacing
-from vqkit.vectors.formats.hdf5 import CODEBOOK_FORMAT, open_hdf5
+from vqkit.vectors.formats.hdf5 import CODEBOOK_FORMAT
 from vqkit.vectors.space import Space
 
 FORMAT_VERSION = 1
@@ -73,11 +73,13 @@ def codebook_image(book: Contents) -> bytes:
     return image.getvalue()
 
 
-def read_codebook(path: PathLike) -> Contents:
+def read_codebook(path: PathLike, image: bytes | None = None) -> Contents:
+    """From the file at `path`, or from an `image` of one, which `path` then names in messages."""
     source = Path(path).expanduser()
-    if source.is_file() and source.suffix.lower() in (".faiss", ".index"):
-        raise InputError(f"{source} is named like an index, but a codebook is needed here")
-    with open_hdf5(source, "a vqkit codebook") as file:
+    with (
+        reading(source, "a vqkit codebook", ValueError, KeyError, RuntimeError, TypeError),
+        h5py.File(source if image is None else io.BytesIO(image), "r") as file,
+    ):
         if "format_version" not in file.attrs or (
             "record" not in file.attrs and file.attrs["format_version"] == 1
         ):
@@ -87,7 +89,7 @@ def read_codebook(path: PathLike) -> Contents:
                 f"{source} has the format version {version}, but this vqkit reads only"
                 f" {FORMAT_VERSION}. Upgrade vqkit."
             )
-        size, record = source.stat().st_size, json.loads(file.attrs["record"])
+        size, record = file.id.get_filesize(), json.loads(file.attrs["record"])
 
         def get(name: str) -> Array | None:
             if not file.id.links.exists(name.split("/")[0].encode()) or not file.id.links.exists(

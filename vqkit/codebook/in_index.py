@@ -1,7 +1,6 @@
 """A codebook inside an index's file, without the large tables that faiss's part holds already."""
 
 import json
-import tempfile
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -49,7 +48,7 @@ def _with_tables(book: Contents, tables: dict[str, Array]) -> Contents:
 
 def packed_codebook(book: Contents, layers: Layers) -> bytes:
     """A line of JSON that names the shared tables, then the codebook's file with zeros in them."""
-    from vqkit.codebook.file import write_codebook  # h5py is slow to load
+    from vqkit.codebook.file import codebook_image  # h5py is slow to load
 
     own, theirs = _own_tables(book), _faiss_tables(layers)
     shared = {
@@ -59,18 +58,14 @@ def packed_codebook(book: Contents, layers: Layers) -> bytes:
         if np.array_equal(table.ravel(), values)
     }
     blank = _with_tables(book, {name: np.zeros_like(own[name]) for name in shared})
-    with tempfile.TemporaryDirectory() as folder:
-        write_codebook(blank, path := Path(folder) / "book.h5")
-        return zlib.compress(json.dumps(shared).encode() + b"\n" + path.read_bytes())
+    return zlib.compress(json.dumps(shared).encode() + b"\n" + codebook_image(blank))
 
 
 def unpacked_codebook(data: bytes, layers: Layers) -> Contents:
     from vqkit.codebook.file import read_codebook
 
     line, _, image = zlib.decompress(data).partition(b"\n")
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / "book.h5").write_bytes(image)
-        book = read_codebook(path)
+    book = read_codebook("the index's codebook", image)
     own, theirs = _own_tables(book), _faiss_tables(layers)
     shared = json.loads(line).items()
     return _with_tables(book, {n: theirs[s].reshape(own[n].shape).copy() for n, s in shared})

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,8 @@ def read_index(path: PathLike, memory: Memory, mapped: bool = False) -> Stored:
                 if file.is_current:
                     raise
                 continue  # a save has come between, and has taken the old lists away
+            if stored.lists_file is not None and not file.is_current:
+                continue  # the lists' name may already have been the next index's
             if stored.mapped is not None:
                 stack.pop_all()
             stored.versions[source] = file.version
@@ -66,9 +68,7 @@ def _read(file: IndexFile, memory: Memory, mapped: bool) -> Stored:
     if "lists" in record:
         lists_path, lists_file = _open_lists(file.path, record)
     in_pages = mapped and lists_file is None  # beside lists on disk, the rest is small
-    if not in_pages:
-        file.check()
-    index = file.read_faiss(in_pages)
+    index = file.read_faiss(mapped=True) if in_pages else file.read_checked()
     layers = Layers.of(index, with_ids=False)
     if lists_file is not None:
         try:
@@ -139,7 +139,8 @@ def pickled(stored: Stored) -> tuple[Any, ...]:
     stored.check()
     stored.rows()
     names = {} if stored.names is None else stored.names.parts()
-    with serial_faiss() as faiss:
+    turn = nullcontext() if stored.lists_file is None else stored.lists_file.turn
+    with turn, serial_faiss() as faiss:
         return (
             faiss.serialize_index(stored.index),
             stored.settings,

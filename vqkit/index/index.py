@@ -308,7 +308,12 @@ class Index:
 
     @public
     def remove(
-        self, ids: RowValues, missing_ok: bool = False, *, memory: int | str | None = None
+        self,
+        ids: RowValues,
+        missing_ok: bool = False,
+        *,
+        threads: int | None = None,
+        memory: int | str | None = None,
     ) -> int:
         """Remove rows with their copies.
 
@@ -323,7 +328,7 @@ class Index:
         from vqkit.index.updating import remove_rows
 
         given = listed_ids(ids)
-        with Run(memory=memory) as run:
+        with Run(0, threads, memory) as run:
             return self._lock.write(
                 lambda: remove_rows(self._stored, given, missing_ok, run), run.__exit__
             )
@@ -338,11 +343,7 @@ class Index:
             if (mapped := self._stored.mapped) is not None and mapped.path == target:
                 # Windows can't rename over a mapped file.
                 self._lock.write(lambda: self._stored.unmap(Memory()))
-            try:
-                self._lock.read(self._with_parts)
-            except InputError as error:
-                raise InputError(f"can't write {path}: {error}") from error
-            self._lock.read(write_index, path, self._stored)
+            self._lock.read(lambda: write_index(path, self._with_parts()))
 
     def _with_parts(self) -> Stored:
         stored = self._stored

@@ -83,7 +83,7 @@ def _changing(path: Path, spare: Array, named: Naming, threads: int | None) -> l
     new = (start + np.arange(batch) for start in itertools.count(count, batch))
     ours: dict[str, Callable[[Array, Any], object]] = {
         "add": partial(index.add, threads=threads),
-        "remove": lambda _, ids: index.remove(ids),
+        "remove": lambda _, ids: index.remove(ids, threads=threads),
         "upsert": partial(index.upsert, threads=threads),
         "get": lambda _, ids: index.get(ids),
     }
