@@ -285,6 +285,8 @@ def test_the_switching_suite_finds_the_peers_quality(quick):
         assert max(line.get("% more error", -100) for line in titled(part)) < most
     for line in titled("training and adding") + titled("each kind"):
         assert line["recall"] > line["faiss's recall"] - 0.02
+    assert all(line["largest"] == line["cap"] for line in titled("at most 1.1"))
+    assert max(line["% more error"] for line in titled("at most 1.1")) < 10
     collisions = column(titled("semantic"), "collisions", "work")
     assert collisions["levels"] > collisions["levels, unique"] == 0
 

@@ -79,7 +79,7 @@ def test_stored_lengths_have_the_range_that_faiss_gives_them(lists):
 
 
 def test_a_colliding_row_takes_its_next_best_free_id():
-    book, rows = train("RQ1x2_1x6"), ROWS[:150]  # the beam holds all of the first level
+    book, rows = train("RQ1x2_1x6"), blobs(150, seed=1)  # the beam holds all of the first level
     plain, ids = book.levels(rows), book.levels(rows, unique=True)
     every = np.array(list(itertools.product(range(4), range(64))))
     errors = squared(rows, decoded(book, every))

@@ -16,6 +16,10 @@ from vqkit.cli.indexes import ids_option
 from vqkit.cli.opening import open_data, refuse_table_name
 from vqkit.cli.reporting import report, stopwatch
 
+_cap_option = click.option(
+    "--max-cluster-size", type=int, metavar="ROWS", help="The most rows that a cluster may have."
+)
+
 
 @click.command()
 @data_argument
@@ -24,6 +28,7 @@ from vqkit.cli.reporting import report, stopwatch
     "--factory", metavar="SPEC", help='A faiss factory string, such as "OPQ16,IVF4096,PQ16".'
 )
 @output_option("The codebook to write, as HDF5.")
+@_cap_option
 @training_options
 @data_options
 def train(
@@ -83,6 +88,7 @@ def train(
     "--label-column", metavar="COLUMN|FILE", help="Known classes, to score the clusters against."
 )
 @click.option("--plot", metavar="FILE", help="Draw the clusters, as .png, .svg or .pdf.")
+@_cap_option
 @training_options
 @data_options
 def cluster(

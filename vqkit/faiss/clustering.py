@@ -1,6 +1,7 @@
 """One k-means problem as faiss's options describe it, solved by our engine."""
 
-from dataclasses import dataclass, replace
+import itertools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from vqkit.vectors.views import Subset, Transformed
 from vqkit.vectors.weights import checked_weights
 
 USUAL_ITERATIONS, USUAL_ROWS = 25, 256  # faiss's defaults, which ours are measured against
-_ITERATIONS_PER_PASS = 4
+_ITERATIONS_PER_PASS = 4  # one of our passes gains more than so many of faiss's late iterations
 
 
 def best_centers(
@@ -87,7 +88,15 @@ class Problem:
         sample, shares = Subset(vectors, ids).held(run), None if weights is None else weights[ids]
         return cls(vectors, weights, sample, shares, k, cp, given, run)
 
-    def solve(self, redo: int) -> Attempt:
+    def solve(self) -> Attempt:
+        """The best of `nredo` runs. Each is also tried with more passes, if `niter` is high."""
+        refiners = [DEFAULT_REFINER]
+        if self.cp.niter > USUAL_ITERATIONS:
+            refiners.append(f"{DEFAULT_REFINER}:passes={self.cp.niter // _ITERATIONS_PER_PASS}")
+        runs = itertools.product(range(whole_number("nredo", self.cp.nredo)), refiners)
+        return min(itertools.starmap(self._attempt, runs), key=lambda attempt: attempt.error)
+
+    def _attempt(self, redo: int, refiner: str) -> Attempt:
         cp, run, given = self.cp, self.run.child(redo), self.given
         history: list[float] = []
         frozen = len(given) if cp.frozen_centroids else 0
@@ -99,10 +108,10 @@ class Problem:
         else:
             centers = given
             if len(given) < self.k:
-                centers, history = self._by_engine(None, run)
+                centers, history = self._by_engine(None, refiner, run)
                 centers = _starting_with(given, centers, run)
             if len(given) and not frozen:
-                centers, history = self._by_engine(centers, run)
+                centers, history = self._by_engine(centers, refiner, run)
         centers = self._allowed(centers)
         labels, values = best_centers(self.sample, centers, cp.spherical, run)
         for _ in range(cp.niter if 0 < frozen < self.k or cp.int_centroids else 0):
@@ -126,10 +135,11 @@ class Problem:
         centers = unit_rows(centers) if self.cp.spherical else centers
         return np.rint(centers) if self.cp.int_centroids else centers
 
-    def _by_engine(self, init: Array | None, run: Run) -> tuple[Array, list[float]]:
+    def _by_engine(self, init: Array | None, refiner: str, run: Run) -> tuple[Array, list[float]]:
         """The centers, and the distortion in each pass."""
         cp, per_center = self.cp, self.cp.max_points_per_centroid
         options = Options(
+            refiner=refiner,
             distance="inner-product" if cp.spherical else "l2",
             weights=self.weights,
             init=init,
@@ -138,9 +148,6 @@ class Problem:
             threads=run.threads,
             progress=cp.verbose,
         )
-        if cp.niter > USUAL_ITERATIONS:
-            passes = cp.niter // _ITERATIONS_PER_PASS
-            options = replace(options, refiner=f"{DEFAULT_REFINER}:passes={passes}")
         with Job(self.vectors, options) as job:
             fit = fit_centers(job, checked_k(job, self.k), 0)
         return fit.centers, list(fit.partition.history)

@@ -122,9 +122,7 @@ class Kmeans:
             raise InputError(f"{vectors.name} has {len(vectors):,} rows, too few for k = {k:,}")
         seed = cp.seed if cp.seed >= 0 else secrets.randbits(31)
         with Run(seed, load_faiss().omp_get_max_threads(), progress=cp.verbose) as run:
-            problem = Problem.of(vectors, k, cp, weights, init_centroids, run)
-            attempts = (problem.solve(redo) for redo in range(whole_number("nredo", cp.nredo)))
-            best = min(attempts, key=lambda attempt: attempt.error)
+            best = Problem.of(vectors, k, cp, weights, init_centroids, run).solve()
         self.centroids, self.obj = best.centers, best.objectives
         self.index.reset()
         if not self.index.is_trained:  # the caller may have put in an index of their own

@@ -1,6 +1,6 @@
 """Training a user's own faiss index, in place."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from vqkit.codebook.codes.base import Sample
 from vqkit.codebook.codes.product import ProductCodes
 from vqkit.codebook.codes.product_training import train_product
 from vqkit.codebook.codes.residual import ResidualCodes
-from vqkit.codebook.codes.residual_coder import serial_blas
 from vqkit.codebook.codes.trainer import Trainer
 from vqkit.codebook.layers import Layers
 from vqkit.engine.exact import nearest
@@ -19,12 +18,14 @@ from vqkit.faiss import parts
 from vqkit.faiss.clustering import USUAL_ROWS
 from vqkit.faiss.polysemous import in_hamming_order
 from vqkit.registry.plugins import installed
-from vqkit.runtime.arrays import Array, row_blocks
-from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.runtime.arrays import Array
+from vqkit.runtime.faiss_loader import load_faiss, times_transposed
 from vqkit.runtime.keywords import public
 from vqkit.runtime.run import Run
 from vqkit.training import entry
 from vqkit.training.options import DEFAULT_REFINER, DEFAULT_SEEDER
+from vqkit.training.projection import Projections
+from vqkit.training.quantizer import SMALL_TABLE_PASSES
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.opening import Data
 
@@ -113,6 +114,9 @@ class _Training:
         with parts.faiss_threads(self.run):
             part.train(rows)
 
+    def _trainer_for(self, bits: int) -> Trainer:
+        return replace(self.trainer, quick_passes=SMALL_TABLE_PASSES if bits == 4 else 0)
+
     def _draw(self, vectors: Vectors, codes: ProductCodes | ResidualCodes) -> Array:
         if len(vectors) < codes.fewest_rows:
             raise InputError(
@@ -125,18 +129,12 @@ class _Training:
         """OPQ, for the bits of the PQ that follows it. To narrow rows, PCA comes first."""
         codes = ProductCodes(opq.M, 4 if hasattr(core, "pq") and core.pq.nbits == 4 else 8)
         codes.check(opq.d_out, inner_product=False)
-        points, axes = self._draw(vectors, codes), np.eye(opq.d_out, opq.d_in, dtype=np.float32)
-        with serial_blas():
-            if opq.d_out < opq.d_in:
-                points -= points.mean(axis=0, dtype=np.float64).astype(np.float32)
-                blocks = [points[rows] for rows in row_blocks(*points.shape)]
-                scatter = np.sum(self.run.map(lambda part: part.T @ part, blocks), 0, np.float64)
-                axes = np.linalg.eigh(scatter)[1].T[: -opq.d_out - 1 : -1].astype(np.float32)
-            if opq.d_out != opq.d_in:
-                points = points @ axes.T
-            sample = Sample(points, weights=None, has_lists=False, rotated=True)
-            rotation = codes.train(sample, self.trainer, self.run.child("rotation")).rotation
-            matrix = np.asarray(rotation) @ axes
+        points, run = self._draw(vectors, codes), self.run.child("rotation")
+        axes = Projections(points, False, run).matrix("OPQ", opq.d_out)
+        points = points if opq.d_out == opq.d_in else times_transposed(points, axes)
+        sample = Sample(points, weights=None, has_lists=False, rotated=True)
+        rotation = np.asarray(codes.train(sample, self._trainer_for(codes.bits), run).rotation)
+        matrix = times_transposed(rotation, axes.T)
         load_faiss().copy_array_to_vector(matrix.ravel(), opq.A)
         opq.is_trained = opq.is_orthonormal = True
 
@@ -200,7 +198,7 @@ class _Training:
     def _product(self, index: Any, vectors: Vectors) -> None:
         faiss, pq, run = load_faiss(), index.pq, self.run.child("tables")
         points = self._points(index, vectors, ProductCodes(pq.M, pq.nbits))
-        tables = train_product(points, pq.M, pq.ksub, None, self.trainer, run)
+        tables = train_product(points, pq.M, pq.ksub, None, self._trainer_for(pq.nbits), run)
         is_polysemous = getattr(index, "do_polysemous_training", False)
         if is_polysemous and pq.nbits <= 8:
             tables = np.stack(run.map(in_hamming_order, list(tables)))

@@ -18,6 +18,8 @@ _SHARED = {
     "refiner": "The method that improves them, given in the same way.",
     "distance": '"l2", "cosine", "inner-product" or another distance plugin. By default it is the'
     ' codebook\'s, else the one that the file names, else "l2".',
+    "max_cluster_size": "The most rows that a cluster may have. The centers are trained to suit it,"
+    " and a row whose nearest cluster is full gets another, whatever `exact` is.",
     "weights": "How much each row counts, of shape (rows,): an array, a column's name, or a .npy or"
     " .txt file. Rows of weight 0 are only labelled.",
     "init": "Centers of shape (k, columns), a codebook, or a file of either, to continue from in"

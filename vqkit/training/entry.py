@@ -10,6 +10,7 @@ from vqkit.engine.sums import sum_rows
 from vqkit.errors import whole_number
 from vqkit.runtime.keywords import public
 from vqkit.runtime.output import PathLike, check_npy_output
+from vqkit.training.balancing import capped_centers, capped_clusters, is_capped
 from vqkit.training.coarse import checked_k, fit_centers, fit_clusters
 from vqkit.training.job import Job
 from vqkit.training.options import DEFAULT_REFINER, DEFAULT_SEEDER, Options
@@ -30,6 +31,7 @@ def cluster(
     *,
     exact: bool = True,
     out: PathLike | None = None,
+    max_cluster_size: int | None = None,
     weights: RowValues | None = None,
     init: Init | None = None,
     sample: int | Literal["all"] | None = None,
@@ -79,7 +81,7 @@ def cluster(
             max(BLOCK_BYTES, 32 * (k or 1) * job.vectors.dim) * (5 if job.vectors.grain else 1),
         )
         job.run.memory.require(block, "labelling a block of rows")
-        fit = fit_clusters(job, k, exact, out)
+        fit = capped_clusters(job, k, out) if is_capped(job) else fit_clusters(job, k, exact, out)
         book, centers = fit.codebook(job), fit.centers.copy()
         if job.space.arrays():
             sums = sum_rows(job.vectors, fit.labels, len(centers), job.weights, job.run)
@@ -103,6 +105,7 @@ def train(
     refiner: str | Refiner = DEFAULT_REFINER,
     distance: str | Distance | None = None,
     *,
+    max_cluster_size: int | None = None,
     weights: RowValues | None = None,
     init: Init | None = None,
     sample: int | Literal["all"] | None = None,
@@ -140,7 +143,8 @@ def train(
 
 
 def _train_centers(job: Job, k: int | None) -> Codebook:
-    return fit_centers(job, checked_k(job, k), job.options.full_passes).codebook(job)
+    fit = capped_centers if is_capped(job) else fit_centers
+    return fit(job, checked_k(job, k), job.options.full_passes).codebook(job)
 
 
 def train_factory(job: Job, factory: Factory, coarse: Codebook | None = None) -> Codebook:

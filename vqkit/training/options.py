@@ -23,6 +23,7 @@ class Options:
     seeder: str | Seeder = DEFAULT_SEEDER
     refiner: str | Refiner = DEFAULT_REFINER
     distance: str | Distance | None = None
+    max_cluster_size: int | None = None
     weights: RowValues | None = None
     init: Init | None = None
     sample: int | str | None = None
@@ -36,6 +37,8 @@ class Options:
 
     def __post_init__(self) -> None:
         whole_number("full_passes", self.full_passes, least=0)
+        if self.max_cluster_size is not None:
+            whole_number("max_cluster_size", self.max_cluster_size)
         if isinstance(self.sample, str) and self.sample != "all":
             raise InputError(f'sample must be a number of rows or "all", not {self.sample!r}')
         if not isinstance(self.sample, str | None):

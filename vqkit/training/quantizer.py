@@ -28,7 +28,7 @@ from vqkit.vectors.space import lengths, unit_rows
 
 MOST_ROTATED_DIM = 8192
 _PROJECTED_ROWS, _ROUTER_ROWS, _ANISOTROPY_ROWS = 1 << 14, 1 << 12, 256
-_QUICK_PASSES, _SMALL_PASSES = 10, 20
+_QUICK_PASSES, SMALL_TABLE_PASSES = 10, 20
 _FEWEST_ROWS_PER_CENTER = 16
 
 
@@ -61,6 +61,8 @@ def check_factory(job: Job, factory: Factory) -> None:
         raise InputError(
             f"{factory.projection} takes {MOST_ROTATED_DIM:,} columns at most, not {dim:,}"
         )
+    if job.options.max_cluster_size is not None and not factory.lists:
+        raise InputError(f"max_cluster_size is for lists, and {factory} has no centers to cap")
     if job.options.init is not None and not factory.lists:
         raise InputError(f"init= gives IVF centers, but {factory} has none")
     size = _sample_size(job, factory)
@@ -113,7 +115,7 @@ def _quick_passes(job: Job, codes: Codes, quickly: bool) -> int:
     if (job.options.seeder, job.options.refiner) != (DEFAULT_SEEDER, DEFAULT_REFINER):
         return 0
     is_small = isinstance(codes, ProductCodes) and codes.bits == 4
-    return _QUICK_PASSES if quickly else _SMALL_PASSES * is_small
+    return _QUICK_PASSES if quickly else SMALL_TABLE_PASSES * is_small
 
 
 def nearest_lists(job: Job, points: Array, centers: Array) -> Array:

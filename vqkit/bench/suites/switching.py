@@ -1,6 +1,7 @@
 """Stand-ins for faiss and scikit-learn, semantic ids and capped sizes, beside their peers."""
 
 import importlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -30,6 +31,7 @@ FACTORIES = (
 _TIMED_FACTORIES = ("IVF{k},Flat", "IVF{k},PQ{m}", "IVF{k},PQ{m4}x4fs,RFlat")
 _SOME_ROWS = 100_000  # where faiss would take minutes for each line with all rows
 _NPROBE = 16
+_CONSTRAINED_ROWS, _CONSTRAINED_K = 10_000, 32  # k-means-constrained takes seconds for these
 
 
 def run(settings: Settings, report: Report) -> None:
@@ -49,6 +51,7 @@ def run(settings: Settings, report: Report) -> None:
         "filling": ("training and adding, beside the index's own methods", _filling, data),
         "factories": (f"recall@10 at nprobe = {_NPROBE} of each kind of index", _factories, some),
         "semantic": ("semantic ids, beside faiss's ResidualQuantizer", _semantic_ids, some),
+        "capped": ("clusters of at most 1.1 times the mean size", _capped, data),
     }
     for part, (title, measure, given) in parts.items():
         if settings.wants(part):
@@ -179,3 +182,26 @@ def _semantic_ids(data: Dataset, k: int, settings: Settings) -> Iterator[Row]:
     levels(unique=True)  # a warm-up
     seconds, ids = timed(partial(levels, unique=True), 3, 2)
     yield {"work": "levels, unique", "seconds": brief(seconds), **use(ids)}
+
+
+def _capped(data: Dataset, k: int, settings: Settings) -> Iterator[Row]:
+    def beside(peer: str, rows: Array, k: int, distortion: Callable[[int], float]) -> Row:
+        cap = math.ceil(1.1 * len(rows) / k)
+        ours = partial(cluster, rows, k, max_cluster_size=cap)
+        times, result, theirs = _beside(ours, partial(distortion, cap))
+        sizes = {"rows": len(rows), "k": k, "cap": cap, "largest": int(result.sizes.max())}
+        return {"peer": peer, **sizes, **times, **_excess(result.distortion, theirs)}
+
+    cluster = partial(vqkit.cluster, threads=settings.threads)
+    yield beside("vqkit without the cap", data.base, k, lambda _: cluster(data.base, k).distortion)
+    if is_installed("k_means_constrained"):
+        peer = importlib.import_module("k_means_constrained").KMeansConstrained
+        rows = data.base[:: -(-len(data.base) // (500 if settings.quick else _CONSTRAINED_ROWS))]
+        few = min(k, _CONSTRAINED_K)
+
+        def constrained(cap: int) -> float:
+            return float(
+                peer(few, size_max=cap, n_init=1, random_state=0).fit(rows).inertia_
+            ) / len(rows)
+
+        yield beside("k-means-constrained, one start", np.ascontiguousarray(rows), few, constrained)
