@@ -130,7 +130,7 @@ class _Training:
         codes = ProductCodes(opq.M, 4 if hasattr(core, "pq") and core.pq.nbits == 4 else 8)
         codes.check(opq.d_out, inner_product=False)
         points, run = self._draw(vectors, codes), self.run.child("rotation")
-        axes = Projections(points, False, run).matrix("OPQ", opq.d_out)
+        axes = Projections(points, False, run, use_all=True).matrix("OPQ", opq.d_out)
         points = points if opq.d_out == opq.d_in else times_transposed(points, axes)
         sample = Sample(points, weights=None, has_lists=False, rotated=True)
         rotation = np.asarray(codes.train(sample, self._trainer_for(codes.bits), run).rotation)

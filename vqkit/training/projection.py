@@ -15,14 +15,17 @@ _ROWS_PER_COLUMN, _FEWEST_ROWS = 8, 4096  # for a covariance whose leading axes 
 class Projections:
     """For points in random order. Inner products need the axes about the origin, not the mean."""
 
-    def __init__(self, points: Array, inner_product: bool, run: Run) -> None:
+    def __init__(self, points: Array, inner_product: bool, run: Run, use_all: bool = False) -> None:
+        """Unless `use_all` is set, the axes are found from the first few thousand points."""
+        points = points[
+            : None if use_all else max(_FEWEST_ROWS, _ROWS_PER_COLUMN * points.shape[1])
+        ]
         self._points, self._centered, self._run = points, not inner_product, run
 
     @cached_property
     def _principal(self) -> tuple[Array, Array, Array]:
         """The mean, and the variances and axes from the largest down."""
-        points = self._points[: max(_FEWEST_ROWS, _ROWS_PER_COLUMN * self._points.shape[1])]
-        points = points[ordinary_rows(points)]
+        points = self._points[ordinary_rows(self._points)]
         mean = points.mean(axis=0, dtype=np.float64).astype(np.float32)
         if self._centered:
             points -= mean
