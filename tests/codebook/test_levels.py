@@ -11,6 +11,7 @@ import vqkit
 from helpers import blobs, cli, cli_json, squared
 from vqkit.codebook.codes import residual_coder
 from vqkit.codebook.factory import Factory
+from vqkit.runtime.faiss_loader import serial_faiss
 
 ROWS = blobs(3000)
 
@@ -72,10 +73,21 @@ def test_stored_lengths_have_the_range_that_faiss_gives_them(lists):
         train(f"{lists}RQ2x4_Nqint8", ROWS + 2),
         faiss.index_factory(16, f"{lists}RQ2x4_Nqint8"),
     )
-    theirs.train(ROWS + 2)
+    with serial_faiss():
+        theirs.train(ROWS + 2)
     index = ours.to_faiss()
     assert index.rq.norm_max == pytest.approx(theirs.rq.norm_max, rel=0.3)
     assert index.rq.norm_min < 0.5 * (theirs.rq.norm_min + theirs.rq.norm_max)
+
+
+def test_no_level_starves_on_rows_of_uneven_length_but_far_rows_keep_their_center():
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(12_000, 96)) * rng.lognormal(0, 0.3, (12_000, 1))).astype("f4")
+    book = vqkit.train(rows, "RQ3x6")
+    assert all(sizes.min() > sizes.mean() / 20 for sizes in book.level_use(book.levels(rows)).sizes)
+    rows[:20] += 100
+    book = vqkit.train(rows, "RQ1x6")
+    assert np.abs(book.decode(book.encode(rows[:20])) - rows[:20]).max() < 20
 
 
 def test_a_colliding_row_takes_its_next_best_free_id():
