@@ -236,6 +236,14 @@ def test_the_index_suite_finds_faiss_quality_and_the_recall_asked_for(quick):
     assert read["vqkit, spill=0.5"] < read["vqkit"] < 1.1 * read["faiss, l2"]
 
 
+def test_the_search_suite_races_at_one_recall(quick):
+    titled = quick("search", "--only", "by-hand", "--only", "hnsw", "--only", "scann")
+    assert {row["recall"] for row in titled("queries a second")} == {0.95}
+    assert {"faiss by hand", "faiss HNSW"} <= {row["peer"] for row in titled("as a multiple")}
+    for row in titled("as they were built"):
+        assert row["real recall"] == pytest.approx(row["reported recall"], abs=0.02)
+
+
 def test_the_scale_suite_keeps_its_limit_and_faiss_quality(quick):
     titled = quick("scale")
     error = column(titled("whole process"), "distortion", "refiner", "rows", "k")

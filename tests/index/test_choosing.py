@@ -30,7 +30,7 @@ def modelled_cost(index):
         list_sizes(layers.core)[probes].sum(axis=1).mean(),
         10 * (index.tuning.k_factor or 1),
     )
-    return query_cost(Factory.parse(index.factory), 48, True, index.nprobe, rows, hits)
+    return query_cost(Factory.parse(index.factory), ROWS.shape, True, index.nprobe, rows, hits)
 
 
 def test_the_default_is_fast_scan_with_exact_distances_in_plain_faiss(tmp_path):

@@ -21,6 +21,7 @@ from vqkit.index.wishes import SPILLS, Wishes
 from vqkit.runtime.memory import format_size
 
 _CLEAR_GAIN = 0.03  # in cost; the trials' noise is about this large
+_COPIES_GAIN = 0.08  # that copies must bring, since the model leaves out dropping the repeats
 _RECALL_STEP = 0.005  # likewise in recall
 _CENTERS_SHARE = 0.05  # of max_size, above which fewer lists may leave room for better codes
 
@@ -38,11 +39,10 @@ class Chooser:
     def __init__(self, survey: Survey, wishes: Wishes, coarse: Codebook | None) -> None:
         self._space, self._at, self._wishes = wishes.job.space, survey.at, wishes
         self._fewest_lists, first, self._most_lists = list_counts(wishes, survey.distinct_rows)
-        self.trials = Trials(wishes.job, survey, wishes.target, first, coarse)
+        self.trials = Trials(wishes, survey, first, coarse)
         self.planner = Planner(self.trials, wishes, survey.at)
         self._candidates = Candidates(wishes, survey.magnitude, self.trials.projections)
-        may_use_l2 = survey.may_rank_by_l2 and wishes.max_size is not None
-        self._rankings = (False, True) if may_use_l2 else (False,)
+        self._may_use_l2 = survey.may_rank_by_l2 and wishes.max_size is not None
         self._lists = {first}
         self._tried: dict[Design, Plan] = {}
         self._failed: set[Design] = set()
@@ -59,7 +59,7 @@ class Chooser:
                     break
                 self._lists.add(lists)
                 other = self._try(best.design, self._by_speed, limit)
-                if other.setting.cost > (1 - _CLEAR_GAIN) * best.setting.cost:
+                if self._by_speed(other)[1] > (1 - _CLEAR_GAIN) * self._by_speed(best)[1]:
                     break
                 best = other
         return self._search(self._by_speed, limit) or best
@@ -127,7 +127,7 @@ class Chooser:
         return max(0, math.ceil((self._wishes.target - plan.setting.recall) / _RECALL_STEP))
 
     def _by_speed(self, plan: Plan) -> tuple[int, float]:
-        return self._shortfall(plan), plan.setting.cost
+        return self._shortfall(plan), plan.setting.cost * (1 + _COPIES_GAIN * bool(plan.spill))
 
     def _by_size(self, plan: Plan) -> tuple[int, float]:
         return self._shortfall(plan), plan.size
@@ -209,15 +209,24 @@ class Chooser:
             for codes in candidates.scalar():
                 yield [Design(Coding(Factory(codes=codes), by_l2), None)]
 
+    def _usual_recall(self, ranked_by_l2: bool = False, anisotropic: bool = False) -> float:
+        """How well typical codes rank. It tells which way of ranking suits the rows."""
+        if (usual := self._candidates.usual_fast_scan()) is None:
+            return 0.0
+        coding = Coding(usual, ranked_by_l2, anisotropic)
+        return float(self.trials.codes(coding, self.trials.first_lists).recall.sum())
+
     @cached_property
     def _anisotropy_pays(self) -> bool:
-        if (usual := self._candidates.usual_fast_scan()) is None:
-            return False
-        plain, steady = (
-            self.trials.codes(Coding(usual, False, way), self.trials.first_lists).recall.sum()
-            for way in (False, True)
-        )
-        return bool(steady > plain)
+        return self._usual_recall(anisotropic=True) > self._usual_recall()
+
+    @cached_property
+    def _rankings(self) -> tuple[bool, ...]:
+        """Whether codes are ranked by L2 though the distance is cosine: both ways, or only not."""
+        if not self._may_use_l2:
+            return (False,)
+        by_product = self._usual_recall(anisotropic=self._anisotropy_pays)
+        return (True, False) if self._usual_recall(ranked_by_l2=True) > by_product else (False,)
 
     def _nothing_fits(self) -> InputError:
         wishes, spill = self._wishes, self._wishes.spills[0]

@@ -1,13 +1,15 @@
 """Recall as the product of two curves: what the probed lists hold, and what the codes then keep."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from vqkit.codebook.layers import Layers
 from vqkit.index.recall import Truth
 from vqkit.runtime.arrays import Array, spans
-from vqkit.runtime.faiss_loader import serial_faiss
+from vqkit.runtime.faiss_loader import linear_transform, serial_faiss
 from vqkit.runtime.run import Run
 
 _MOST_HITS = 40  # times the neighbors that recall counts
@@ -88,29 +90,49 @@ def list_curve(probes: Array, homes: list[Array], sizes: Array, truth: Truth) ->
 
 
 def deep_probes(
-    quantizer: Any, points: Array, homes: list[Array], truth: Truth, target: float, run: Run
+    layers: Layers, queries: Array, homes: list[Array], truth: Truth, target: float, run: Run
 ) -> Array:
-    """Each point's lists in order, until they hold nearly all true neighbors."""
-    lists, depth = quantizer.ntotal, min(quantizer.ntotal, max(64, quantizer.ntotal // 16))
+    """Each raw query's lists in their exact order, until they hold nearly all true neighbors."""
+    core, points = layers.core, layers.transform(queries)
+    centers = core.quantizer.reconstruct_n(0, core.nlist)
+    slopes = linear_transform(centers * (-1 if layers.inner_product else -2))
+    offsets = 0 if layers.inner_product else np.vecdot(centers, centers)
+
+    def order(depth: int, rows: slice) -> Array:
+        with serial_faiss():  # its own search is slow for so many hits
+            costs = slopes.apply(points[rows]) + offsets
+        near = np.argpartition(costs, depth - 1, axis=1)[:, :depth].astype(np.int32)
+        return np.take_along_axis(near, np.take_along_axis(costs, near, 1).argsort(axis=1), 1)
+
+    depth, blocks = max(256, core.nlist // 8), spans(len(points), max(16, (1 << 19) // core.nlist))
     while True:
-        probes = probe(quantizer, points, depth, run)
-        reached = list_curve(probes, homes, np.ones(lists), truth).recall[-1]
-        if depth == lists or reached >= nearly_all(target):
+        probes = np.concatenate(run.map(partial(order, min(depth, core.nlist)), blocks))
+        if depth >= core.nlist:
             return probes
-        depth = min(lists, 4 * depth)
+        if list_curve(probes, homes, np.ones(core.nlist), truth).recall[-1] >= nearly_all(target):
+            return probes
+        depth *= 8
 
 
 def best_setting(
-    lists: ListCurve, codes: CodeCurve, target: float, cost: Callable[[Array, Array, Array], Array]
+    lists: ListCurve,
+    codes: CodeCurve,
+    target: float,
+    cost: Callable[[Array, Array, Array], Array],
+    whole: bool = True,
 ) -> Setting:
     """The cheapest that reaches the target or, if none does, that comes within 1% of the best.
 
-    `cost` takes nprobe, the rows read and the hits kept.
+    `cost` takes nprobe, the rows read and the hits kept. nprobe needn't be `whole` where the real
+    centers are yet to be trained, since the luck of rounding won't carry over to them.
     """
-    nprobes = np.unique(np.rint(np.geomspace(1, len(lists.recall), 160)).astype(int))[:, None]
-    recalls = lists.recall[nprobes - 1] * codes.recall
+    counts = np.arange(1, len(lists.recall) + 1)
+    nprobes = np.geomspace(1, counts[-1], 200)
+    nprobes = (np.unique(np.rint(nprobes)) if whole else nprobes)[:, None]
+    held, rows = (np.interp(nprobes, counts, values) for values in lists)
+    recalls = held * codes.recall
     wanted = target if recalls.max() >= target else 0.99 * recalls.max()
-    costs = np.where(recalls >= wanted, cost(nprobes, lists.rows[nprobes - 1], codes.hits), np.inf)
+    costs = np.where(recalls >= wanted, cost(nprobes, rows, codes.hits), np.inf)
     line, column = np.unravel_index(costs.argmin(), costs.shape)
     found = float(recalls[line, column]), float(costs[line, column])
-    return Setting(int(nprobes[line, 0]), int(codes.hits[column]), *found)
+    return Setting(round(nprobes[line, 0]), int(codes.hits[column]), *found)

@@ -218,7 +218,9 @@ class Index:
         )
         queries, has_copies = queries.held(run), stored.rows() < layers.core.ntotal
         if among is None:
-            values, found = search(stored.index, layers, queries, k, has_copies, run, nprobe)
+            values, found = search(
+                stored.index, layers, queries, k, has_copies, run, nprobe, steady=False
+            )
         else:
             numbers = stored.numbers(among)
             numbers = distinct(numbers[numbers >= 0])

@@ -68,7 +68,7 @@ class Maker:
 
     def _best_ranking(self, book: Codebook) -> Codebook:
         """An inner product magnifies a code's error along the row, and L2 distance doesn't."""
-        factory, target = book.parsed_factory, self.wishes.target
+        factory = book.parsed_factory
         ways = [Coding(factory)]
         if isinstance(factory.codes, ProductCodes):
             ways.append(Coding(factory, anisotropic=True))
@@ -78,7 +78,7 @@ class Maker:
                 ways.append(Coding(factory, ranked_by_l2=True))
         if len(ways) == 1:
             return book
-        trials = Trials(self.job, self.survey, target, factory.lists, book)
+        trials = Trials(self.wishes, self.survey, factory.lists, book)
 
         def recall(way: Coding) -> float:
             curve = trials.judge(trials.searching_as(book, way)).recall

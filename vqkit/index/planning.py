@@ -17,6 +17,7 @@ from vqkit.index.wishes import Wishes
 from vqkit.index.work import query_cost
 
 _FEWEST_ROUTED_LISTS = 256  # fewer centers are compared sooner than a router makes its table
+_ROUTER_SUBVECTORS = range(8, 2049)  # fewer tell few centers apart, and more overflow their sums
 
 
 class Design(NamedTuple):
@@ -37,7 +38,9 @@ class Plan(NamedTuple):
 def routers(factory: Factory, dim: int) -> list[int]:
     """The numbers of sub-vectors that a router for this index could have, from the most."""
     width = factory.core_dim(dim)
-    widths = [part for part in (2, 3, 4) if width % part == 0 and width // part <= 2048]
+    widths = [
+        part for part in (2, 3, 4) if width % part == 0 and width // part in _ROUTER_SUBVECTORS
+    ]
     return [width // part for part in widths] * (factory.lists >= _FEWEST_ROUTED_LISTS)
 
 
@@ -84,7 +87,7 @@ class Planner:
                     fitting[int(np.argmin(typical))],
                     self._kept(design, curve, refine_loses),
                 )
-                setting = best_setting(found, kept, wishes.target, costs[factory])
+                setting = best_setting(found, kept, wishes.target, costs[factory], whole=False)
                 yield Plan(design, factory, spill, wishes.size_of(factory, spill), setting)
 
     def _kept(self, design: Design, curve: CodeCurve, refine_loses: bool) -> CodeCurve:
@@ -99,7 +102,8 @@ class Planner:
 
     def _cost(self, coding: Coding, factory: Factory, spill: float) -> Callable[..., Any]:
         by_l2 = coding.ranked_by_l2 or not self._wishes.job.space.inner_product
-        cost = partial(query_cost, factory, self._wishes.dim, by_l2)
+        shape = len(self._wishes.job.vectors), self._wishes.dim
+        cost = partial(query_cost, factory, shape, by_l2)
         if not spill:
             return cost
         # About half of the hits that have a copy come twice, and faiss is asked for twice as many.

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from vqkit.codebook.layers import Layers
-from vqkit.runtime.arrays import Array
+from vqkit.index.recall import repeats
+from vqkit.runtime.arrays import Array, even_spans
 from vqkit.runtime.faiss_loader import load_faiss, query_blocks, serial_faiss
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
+
+_BLOCK_HITS = 25_000  # beyond this, the queries' tables and hits outgrow the cache
 
 
 def parameters(
@@ -40,13 +43,9 @@ def _first_of_each(values: Array, ids: Array, count: int) -> tuple[Array, Array]
         if len(places) >= count:
             kept = np.array(list(places.values())[:count])
             return values.take(kept, 1), ids.take(kept, 1)
-    order = np.argsort(ids, axis=1, kind="stable")
-    ordered, repeats = np.take_along_axis(ids, order, axis=1), np.zeros(ids.shape, bool)
-    np.put_along_axis(
-        repeats, order[:, 1:], (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0), axis=1
-    )
-    kept = np.argsort(repeats, axis=1, kind="stable")[:, :count]
-    ids = np.where(repeats, -1, ids)
+    repeated = repeats(ids)
+    kept = np.argsort(repeated, axis=1, kind="stable")[:, :count]
+    ids = np.where(repeated, -1, ids)
     return np.take_along_axis(values, kept, 1), np.take_along_axis(ids, kept, 1)
 
 
@@ -72,8 +71,13 @@ def search(
     run: Run,
     nprobe: int | None = None,
     k_factor: float | None = None,
+    steady: bool = True,
 ) -> tuple[Array, Array]:
-    """The same for any number of queries."""
+    """The same for any number of queries.
+
+    Fast scan shares each list among a block's queries, so it is quickest with one block for each
+    thread. `steady` blocks don't depend on the threads, and so neither does any rounding.
+    """
     overrides = parameters(layers, nprobe, k_factor)
     values = np.empty((len(queries), count), np.float32)
     ids = np.empty((len(queries), count), np.int64)
@@ -83,5 +87,11 @@ def search(
             index, layers, queries.read(rows), count, has_copies, overrides
         )
 
-    run.map(search_rows, query_blocks(*queries.shape, least=64), "Searching")
+    blocks = query_blocks(*queries.shape, least=64)
+    if layers.fast_scan and not steady and len(blocks) > run.threads:
+        rounds = -(-len(queries) * count // (_BLOCK_HITS * run.threads))
+        blocks = min(
+            blocks, even_spans(len(queries), -(-len(queries) // (rounds * run.threads))), key=len
+        )
+    run.map(search_rows, blocks, "Searching")
     return values, ids

@@ -22,11 +22,11 @@ from vqkit.index.lists import Placement, place_rows
 from vqkit.index.recall import Truth, in_lines
 from vqkit.index.searching import search
 from vqkit.index.survey import Survey, take_rows
+from vqkit.index.wishes import Wishes
 from vqkit.registry.plugins import installed
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.faiss_loader import serial_faiss
 from vqkit.training.coarse import fit_centers
-from vqkit.training.job import Job
 from vqkit.training.options import DEFAULT_REFINER, DEFAULT_SEEDER
 from vqkit.training.projection import Projections
 from vqkit.training.quantizer import (
@@ -59,10 +59,9 @@ class Coding:
 class Trials:
     """`coarse` has the centers to try codes with. Without it, `lists` centers are trained."""
 
-    def __init__(
-        self, job: Job, survey: Survey, target: float, lists: int, coarse: Codebook | None
-    ) -> None:
-        self._job, self._run, self._target = job, job.run.child("trials").quiet(), target
+    def __init__(self, wishes: Wishes, survey: Survey, lists: int, coarse: Codebook | None) -> None:
+        job, self._target, self._with_copies = wishes.job, wishes.target, max(wishes.spills) > 0
+        self._job, self._run = job, job.run.child("trials").quiet()
         at, most_rows = survey.at, _MOST_VALUES // job.vectors.dim
         count = min(_NEIGHBORS_FOR_LISTS, most_rows // 2) // at
         self._survey = survey.first(max(_FEWEST_QUERIES, count))
@@ -75,6 +74,7 @@ class Trials:
         ).with_passes(_PASSES)
         self.centers, self._placed = cache(self._centers), cache(self._place)
         self._homes, self._sample_lists = cache(self._place_rivals), cache(self._place_sample)
+        self._probes = cache(self._probe)
         self.lists, self.codes = cache(self._list_curve), cache(self._code_curve)
         self.refine_share, self._tables = cache(self._refine_share), cache(self._train_tables)
 
@@ -120,14 +120,15 @@ class Trials:
         sizing = self._sample[:_SIZING_ROWS]
         return ArrayVectors(np.vstack([sizing, take_rows(self._job, rows)])), places + len(sizing)
 
-    def _place(self, lists: int, with_seconds: bool) -> tuple[Placement, Array]:
-        """Where the judged rows go, and the lists that each query reads."""
-        codec, (rows, places) = self._flat_codec(self.centers(lists)), self._judged
-        placement = place_rows(codec, rows, with_seconds, Workers(self._run))
-        points, homes = codec.layers.transform(self._survey.queries), placement.firsts[places]
-        quantizer = codec.layers.core.quantizer
-        return placement, deep_probes(
-            quantizer, points, [homes], self._truth, self._target, self._run
+    def _place(self, lists: int, with_seconds: bool) -> Placement:
+        codec = self._flat_codec(self.centers(lists))
+        return place_rows(codec, self._judged[0], with_seconds, Workers(self._run))
+
+    def _probe(self, lists: int) -> Array:
+        layers = self._flat_codec(self.centers(lists)).layers
+        homes = [self._placed(lists, self._with_copies).firsts[self._judged[1]]]
+        return deep_probes(
+            layers, self._survey.queries, homes, self._truth, self._target, self._run
         )
 
     @staticmethod
@@ -136,9 +137,10 @@ class Trials:
         return codec_of(replace(book, parsed_factory=flat, rotation=None))
 
     def _list_curve(self, lists: int, spill: float) -> ListCurve:
-        (firsts, seconds, losses), probes = self._placed(lists, spill > 0)
+        firsts, seconds, losses = self._placed(lists, self._with_copies or spill > 0)
+        probes = self._probes(lists)
         sizing, homes = min(len(self._sample), _SIZING_ROWS), [firsts]
-        if seconds is not None and losses is not None:
+        if spill and seconds is not None and losses is not None:
             worst = np.quantile(losses[:sizing], spill, method="lower")
             homes.append(np.where(losses <= worst, seconds, -1))
         sizes = np.bincount(np.hstack([home[:sizing] for home in homes]) + 1, None, lists + 1)[1:]
@@ -155,12 +157,9 @@ class Trials:
         """The rivals' lists, an ample nprobe, and the share of true neighbors that it reaches."""
         codec, (numbers, rows) = self._flat_codec(self.centers(lists)), self._rivals
         homes = place_rows(codec, ArrayVectors(rows), False, Workers(self._run)).firsts
-        truth, points = self._few.truth, codec.layers.transform(self._few.queries)
-        true_homes, quantizer = (
-            [homes[np.searchsorted(numbers, truth.ids)]],
-            codec.layers.core.quantizer,
-        )
-        probes = deep_probes(quantizer, points, true_homes, truth, self._target, self._run)
+        queries, truth = self._few.queries, self._few.truth
+        true_homes = [homes[np.searchsorted(numbers, truth.ids)]]
+        probes = deep_probes(codec.layers, queries, true_homes, truth, self._target, self._run)
         curve = list_curve(probes, true_homes, np.ones(lists), truth)
         nprobe = curve.nprobe_for(nearly_all(self._target))
         return homes, nprobe, curve.at(nprobe)
@@ -203,6 +202,8 @@ class Trials:
         with serial_faiss():
             layers.core.add_sa_codes(codes)
         layers = layers.frozen()
+        if layers.fast_scan:
+            layers.precompute(self._run.memory)
         # Other queries' rivals fill some places, in proportion to their share of all rows.
         most = int(CodeCurve.perfect(few.at).hits[-1])
         depth = min(most, 2 * few.near.shape[1] + 2 * most * len(rows) // len(self._job.vectors))
@@ -241,7 +242,7 @@ class Trials:
         homes = place_rows(codec, rows, False, Workers(self._run)).firsts[places]
         points, truth = codec.layers.transform(self._survey.queries), self._truth
         sizes = np.ones(books[0].parsed_factory.lists)
-        probes = deep_probes(codec.layers.core.quantizer, points, [homes], truth, recall, self._run)
+        probes = deep_probes(codec.layers, self._survey.queries, [homes], truth, recall, self._run)
         exact = list_curve(probes, [homes], sizes, truth)
         nprobe, needed = exact.nprobe_for(recall), [1.0]
         for book in books[1:]:

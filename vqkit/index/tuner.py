@@ -36,7 +36,7 @@ _OVERSHOOT = 0.004  # in recall; about what 15% of the hits are worth
 _RANKED_NEIGHBORS = 6000  # are enough to see how many hits must be re-ranked
 
 
-def _least(passes: Callable[[int], bool], guess: int, high: int) -> int:
+def least_passing(passes: Callable[[int], bool], guess: int, high: int) -> int:
     """The least number that passes, to within 2%, or `high`. It is near the guess."""
     failed, passed, step = guess - 1, guess, max(1, guess // 32)
     if passes(guess):
@@ -122,8 +122,7 @@ class Tuner:
             return ListCurve(np.ones(1), np.array([self._layers.core.ntotal]))
         core, truth = self._layers.core, self._truth
         homes = [lists[truth.ids.clip(0)] for lists in self._placement[:2] if lists is not None]
-        points = self._layers.transform(self._survey.queries)
-        probes = deep_probes(core.quantizer, points, homes, truth, target, self._run)
+        probes = deep_probes(self._layers, self._survey.queries, homes, truth, target, self._run)
         return list_curve(probes, homes, list_sizes(core), truth)
 
     def _code_curve(self, nprobe: int, most: int) -> CodeCurve:
@@ -168,8 +167,13 @@ class Tuner:
             expected = lists.at(wider) * codes.recall[-1]
             share = self.recall(wider, self._k_factor(codes.hits[-1])) / max(expected, 1e-9)
             codes = CodeCurve(codes.hits, codes.recall * min(1, share))
-        dim, by_l2 = self._layers.exact.d, not self._layers.inner_product
-        setting = best_setting(lists, codes, target, partial(query_cost, self._factory, dim, by_l2))
+        shape, by_l2 = (
+            (self._layers.exact.ntotal, self._layers.exact.d),
+            not self._layers.inner_product,
+        )
+        setting = best_setting(
+            lists, codes, target, partial(query_cost, self._factory, shape, by_l2)
+        )
         return setting.nprobe, self._k_factor(setting.hits)
 
     def tune(self, target: float | None) -> Tuning:
@@ -213,7 +217,7 @@ class Tuner:
                 wanted = 0.98 * self.recall(ample, k_factor)
                 guess = lists.nprobe_for(0.98 * lists.at(ample))
         most = self._factory.lists or 1
-        nprobe = _least(lambda p: self.recall(p, k_factor) >= wanted, guess, most)
+        nprobe = least_passing(lambda p: self.recall(p, k_factor) >= wanted, guess, most)
         return (nprobe if self.recall(nprobe, k_factor) >= wanted else ample), k_factor
 
     def _trimmed(self, nprobe: int, k_factor: float, target: float) -> float:
@@ -226,7 +230,7 @@ class Tuner:
         return k_factor
 
     def _advise(self, lists: ListCurve, target: float) -> str:
-        if lists.recall[-1] < target:
+        if self._factory.links and self._factory.codes == FlatCodes():
             return "The graph over the centers misses lists. More links, or no HNSW, would do."
         exact = "Flat codes would reach it"
         if self._factory.lists:
