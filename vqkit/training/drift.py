@@ -6,6 +6,7 @@ import numpy as np
 
 from vqkit.codebook.book import Codebook, HasCodebook, as_codebook
 from vqkit.codebook.codec import codec_of
+from vqkit.codebook.statistics import Statistics
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.keywords import public
 from vqkit.runtime.output import PathLike
@@ -49,6 +50,17 @@ class Inspection:
         if self.error_ratio is None:
             return "This codebook learned nothing that rows could drift from."
         return "These rows are like the training rows."
+
+
+def _doubt(old: Statistics) -> float:
+    """The factor by which the expected error may be too low. At 256 rows a center it is 1.008.
+
+    Leaving a row out undoes its pull on its center, but not on which rows were grouped. With few
+    columns that second gain is about as large as the first, so the first is allowed once more.
+    """
+    if not (old.distortion and old.expected_distortion):
+        return 1.0
+    return old.expected_distortion / old.distortion
 
 
 def _list_shift(sizes: Array, trained: Array, rng: np.random.Generator) -> float:
@@ -116,7 +128,7 @@ def inspect(
         ratio = 1.0 if is_exact else np.inf
         ratio = error / expected if expected else ratio
         noise = errors.std() / max(errors.mean(), 1e-300) / np.sqrt(len(job.vectors))
-        if ratio > ERROR_LIMIT + 2 * noise:
+        if ratio > ERROR_LIMIT * _doubt(old) + 2 * noise:
             reasons.append(f"their error is {ratio:.2f} times that expected from training")
     if shift is not None and shift > SHIFT_LIMIT:
         reasons.append(f"{shift:.0%} of them fall in other lists than the training rows did")
