@@ -120,3 +120,31 @@ def test_neighbors_from_arrays(tmp_path):
     assert np.array_equal(read_neighbors(tmp_path / "a.h5"), (NEIGHBORS, ROWS[:10, :3]))
     with pytest.raises(vqkit.InputError, match="not the ids of true neighbors"):
         read_neighbors(tmp_path / "floats.npy")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("bge-base-train", "bge-base-test"),
+        ("corpus-train", "corpus-test"),
+        ("trainVectors", "TestVectors"),
+        ("my training set", "my testing set"),
+        ("xb", "xq"),
+        ("corpus", "queries"),
+        ("test/sift_base", "test/sift_query"),
+    ],
+)
+def test_splits_under_the_names_that_people_give_them(tmp_path, names):
+    write(tmp_path, {f"{names[0]}.npy": ROWS[:50], f"{names[1]}.npy": ROWS[50:]})
+    assert rows_of(tmp_path) == ROWS[:50].tolist()
+    assert rows_of(tmp_path, role="query") == ROWS[50:].tolist()
+
+
+def test_a_models_name_merges_no_splits(tmp_path):
+    write(tmp_path, {"e5-base-docs.npy": ROWS[:50], "e5-base-queries.npy": ROWS[50:]})
+    with pytest.raises(vqkit.InputError, match="also e5-base-docs") as refusal:
+        vqkit.open_vectors(tmp_path)
+    assert rows_of(tmp_path, *advised_keys(refusal)) == ROWS[:50].tolist()
+    write(tmp_path, {"e5-base-test.npy": ROWS, "ids.npy": ROWS})
+    with pytest.raises(vqkit.InputError, match="different sets"):
+        vqkit.open_vectors(tmp_path, "base")

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import json
 import pickle
 from unittest.mock import Mock
@@ -9,7 +10,7 @@ from unittest.mock import Mock
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 import vqkit
 from helpers import blobs, write_vecs
@@ -240,6 +241,7 @@ HEADER_BYTES = {
 @pytest.mark.parametrize("name", HEADER_BYTES)
 @settings(max_examples=150)
 @given(place=st.integers(0, 10_000), flip=st.integers(1, 255))
+@example(place=87, flip=1)
 def test_a_corrupt_header_gives_the_right_rows_or_an_error(tmp_path, name, place, flip):
     WRITERS[name](path := tmp_path / name, ROWS[:20])
     data = bytearray(path.read_bytes())
@@ -332,3 +334,35 @@ def test_damaged_offsets_in_an_arrow_file_are_an_error_and_no_crash(tmp_path, ki
     path.write_bytes(path.read_bytes().replace(offsets, damaged))
     with pytest.raises(vqkit.InputError, match="damaged"):
         vqkit.open_vectors(path)
+
+
+def test_a_tensor_of_an_unknown_type_doesnt_yield_to_its_scales(tmp_path):
+    header = b"""{"rows": {"dtype": "F8_E4M3", "shape": [2, 4], "data_offsets": [0, 8]},
+        "scales": {"dtype": "F32", "shape": [2], "data_offsets": [8, 16]}}"""
+    (tmp_path / "a.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(16))
+    with pytest.raises(vqkit.InputError, match=r"rows in .* has the type F8_E4M3"):
+        vqkit.open_vectors(tmp_path / "a.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "fault"),
+    [
+        ("", {}, "is empty"),
+        ("~nobody-at-all/a.npy", {}, "doesn't exist"),
+        (None, {}, "not None"),
+        (io.BytesIO(b"1,2"), {}, "the name of a file"),
+        ([[1, 2]], {"role": "queries"}, "Did you mean 'query'"),
+        ([[1, 2]], {"like": "book.h5"}, "like must be"),
+    ],
+)
+def test_a_wrong_argument_is_named(data, options, fault):
+    with pytest.raises(vqkit.InputError, match=fault):
+        vqkit.open_vectors(data, **options)
+
+
+def test_rows_of_uneven_length_dont_yield_to_their_ids(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("rows", (3,), h5py.vlen_dtype("f4"))
+        file["ids"] = [1, 2, 3]
+    with pytest.raises(vqkit.InputError, match="'ids', 'rows'"):
+        vqkit.open_vectors(tmp_path / "a.h5")

@@ -256,3 +256,63 @@ def test_ids_that_turn_into_text_late_are_all_text(tmp_path):
     (tmp_path / "t.csv").write_text("id,a,b\n" + "".join(f"{i},0.25,0.75\n" for i in ids))
     vectors = vqkit.open_vectors(tmp_path / "t.csv", side_columns=["id"])
     assert vectors.column("id").tolist() == ids
+
+
+@pytest.mark.parametrize("blank", ["[]", "?", "", []])
+def test_vectors_after_many_placeholders_are_not_passed_over(table, blank):
+    cells = [blank] * 300 + list(map(CELLS["lists" if blank == [] else "JSON"], ROWS))
+    with pytest.raises(vqkit.InputError, match=r"row 0|first rows only"):
+        rows_of(table(a=0.5, b=1.5, embedding=cells))
+
+
+def test_a_remark_that_begins_late_is_left_out(table):
+    assert rows_of(table(a=0.5, b=1.5, note=[None] * 300 + ["checked"])) == [[0.5, 1.5]] * 301
+
+
+@pytest.mark.parametrize("cell", ["{'values': [0.5, 1.5, 2.5]}", "\\x" + "0000803f" * 4])
+def test_vectors_inside_other_text_are_not_passed_over(table, cell):
+    assert offered(table(**named("ab"), v=[cell] * 40), "can't read") == [ROWS[:, :2].tolist()]
+
+
+def test_a_pair_of_floats_doesnt_win_over_quantized_vectors(table):
+    place, codes = ROWS[:, :2].tolist(), (64 * ROWS).astype(int).tolist()
+    assert offered(table(place=place, codes=codes), "several") == [place, codes]
+
+
+def test_one_named_row_is_matched_by_name():
+    frame = pandas.DataFrame(named("abcdef"))
+    book, backward = vqkit.train(frame, 8), frame.iloc[:, ::-1].assign(note="x")
+    for rows in ([row for _, row in backward.iterrows()], backward.to_dict("records")):
+        assert [book.assign(row)[0] for row in rows] == book.assign(ROWS).tolist()
+    assert book.assign(frame[:0]).shape == (0,)
+
+
+def test_a_run_out_of_order_is_refused_by_a_codebook_without_names(table):
+    rows = np.c_[ROWS, -ROWS]
+    book, columns = vqkit.train(rows, 4), numbered("e", rows)
+    assert np.array_equal(book.assign(table(**columns)), book.assign(rows))
+    with pytest.raises(vqkit.InputError, match="out of order"):
+        book.assign(table(**dict(sorted(columns.items()))))
+
+
+def test_a_column_of_text_and_a_record_array_are_tables():
+    assert rows_of(pandas.Series(map(str, ROWS.tolist()))) == ROWS.tolist()
+    assert rows_of(pandas.DataFrame(named("abcdef")).to_records()) == ROWS.tolist()
+
+
+def test_no_cell_is_narrowed_to_fit():
+    assert rows_of({"v": [np.ones(2, "f2"), np.full(2, 1e6, "f4")]}) == [[1, 1], [1e6, 1e6]]
+    for data in (pandas.DataFrame(ROWS + 1j), {"v": [[0.5, 1], [0.5, 1j]]}, [{"a": 10**400}]):
+        with pytest.raises(vqkit.InputError, match=r"complex|too large"):
+            rows_of(data)
+
+
+@pytest.mark.parametrize("size", [6, -1])
+def test_an_arrow_column_in_one_piece_is_not_copied(size):
+    column = arrow.array(list(ROWS.astype("f4")), arrow.list_(arrow.float32(), size))
+    data = arrow.table({"v": column})[3:]
+    with vqkit.Run() as run:
+        loaded = vqkit.open_vectors(data).load(run)
+    assert np.array_equal(loaded, ROWS[3:])
+    assert np.shares_memory(loaded, column.values.to_numpy())
+    assert np.array_equal(vqkit.cluster(data, 4).labels, vqkit.cluster(ROWS[3:], 4).labels)

@@ -195,7 +195,7 @@ def test_what_savetxt_writes(tmp_path, options):
         ("a.csv", '"a,b",0.5,1.5', '"a,b",0.5,x', "line 3003.*'x'"),
         ("a.tsv", "w\t[0.5, 1.5]", "w\t[0.5, x]", "row 3001: column 1 is 'x'"),
         ("a.jsonl", '{"v": [0.5, 1]}', '{"v": [0.5, 1]', "line 3003"),
-        ("a.jsonl", '{"v": [0.5, 1]}', '{"v": "x"}', "line 3003"),
+        ("a.jsonl", '{"v": [0.5, 1]}', '{"v": "x"}', "row 3001"),
         ("a.jsonl", '{"v": [0.5, 1]}', '{"w": 1}', "row 3001 has no vector"),
         ("a.jsonl", '{"v": [0.5, 1]}', '{"v": [1]}', "row 3001 has 1 values"),
     ],
@@ -273,3 +273,27 @@ def test_any_text_gives_rows_or_an_input_error(tmp_path, name, pieces, is_late):
         vectors = opened(tmp_path, start + "".join(pieces), name)
         assert vectors[:].shape == vectors.shape
         assert len(vectors.column("1")) == len(vectors)
+
+
+def test_a_header_of_numbers_is_never_a_row(tmp_path):
+    rows = [joined(row, ",") for row in ROWS]
+    with pytest.raises(vqkit.InputError, match="line 1 rises in even steps"):
+        opened(tmp_path, "\n".join([joined(400 + 2.5 * np.arange(12), ","), *rows]))
+    with pytest.raises(vqkit.InputError, match="row 500 repeats the header"):
+        opened(tmp_path, "\n".join([joined(range(12), ","), *rows] * 2))
+    ramps = np.arange(60).reshape(5, 12) + 0.5
+    assert np.array_equal(opened(tmp_path, "\n".join(joined(r, ",") for r in ramps))[:], ramps)
+
+
+def test_a_json_field_that_begins_late_is_not_passed_over(tmp_path):
+    text = '{"a": 0.5, "b": 1.5}\n' * 300 + '{"a": 0.5, "b": 1.5, "v": [0.5, 1.5, 2.5]}'
+    with pytest.raises(vqkit.InputError, match="'v' is empty in the first rows"):
+        opened(tmp_path, text, "a.jsonl")
+    assert opened(tmp_path, text, "a.jsonl", key="a,b").shape == (301, 2)
+
+
+def test_the_nan_that_pythons_json_writes_spoils_only_its_own_field(tmp_path):
+    records = [{"id": n, "score": np.nan, "v": row} for n, row in enumerate(ROWS.tolist())]
+    vectors = opened(tmp_path, "\n".join(map(json.dumps, records)), "a.jsonl")
+    assert np.array_equal(vectors[:], ROWS)
+    assert vectors.column("id").tolist() == list(range(500))

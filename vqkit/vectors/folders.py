@@ -6,18 +6,24 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from vqkit.errors import InputError
 from vqkit.vectors.file_kinds import KINDS, READERS, file_kind, is_lance, is_readable
-from vqkit.vectors.request import Request, key_advice, listed
+from vqkit.vectors.request import Request, key_advice, listed, natural_order
 
-_SPLIT = re.compile(
-    r"(?:^|[/_.=-])(?:(groundtruth|gt)|(base|learn|query|queries)|(train|test|validation|valid|val|dev))"
-    r"(?=[/_.-]|\d|$)",
-    re.IGNORECASE,
-)
-_SPELLINGS = {"gt": "groundtruth", "queries": "query", "valid": "validation", "val": "validation"}
+# The words that name each split. Of two in one name, as in "query_gt", the earlier split here wins.
+_SPLIT_WORDS = {
+    "groundtruth": "groundtruth gt",
+    "query": "query queries xq",
+    "learn": "learn xt",
+    "base": "base corpus xb",
+    "train": "train training",
+    "test": "test testing",
+    "validation": "validation valid val",
+    "dev": "dev",
+}
+_SPELLINGS = {word: split for split, words in _SPLIT_WORDS.items() for word in words.split()}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SPLITS_FOR = {
     "base": ("base", "train"),
     "query": ("query", "test"),
@@ -32,24 +38,20 @@ _LAST_RESORT = {".txt": 2, ".data": 1, ".jsonl": 1, ".ndjson": 1}
 
 def find_files(name: str | os.PathLike[str], request: Request) -> tuple[list[Path], Request]:
     """The files, and the request for each: without the part of its key that chose a split."""
-    path = Path(name).expanduser()
+    if not os.fspath(name):  # such as a shell's unset variable, which Path takes for "."
+        raise InputError("the name of the data's file is empty")
+    path = Path(os.path.expanduser(name))  # noqa: PTH111, since Path's raises for an unknown user
     if path.is_dir() and not is_lance(path):
         return _folder_files(path, request)
     if path.exists():
         return [path], request
     matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    files = sorted((m for m in matches if m.is_file() or is_lance(m)), key=_natural_order)
+    files = sorted((m for m in matches if m.is_file() or is_lance(m)), key=natural_order)
     if not files:
         raise InputError(
             f"no file matches {name}" if glob.has_magic(str(name)) else f"{name} doesn't exist"
         )
     return files, request
-
-
-def _natural_order(path: Path) -> list[Any]:
-    """A sort key that puts part-2 before part-10."""
-    parts = re.split(r"(\d+)", str(path))
-    return [*(int(part) if i % 2 else part for i, part in enumerate(parts)), str(path)]
 
 
 def _folder_files(folder: Path, request: Request) -> tuple[list[Path], Request]:
@@ -73,12 +75,14 @@ def _folder_files(folder: Path, request: Request) -> tuple[list[Path], Request]:
     if named := first and (splits.get(_SPELLINGS.get(first, first)) or by_name.get(first)):
         files, request = named, replace(request, key=rest or None)
     else:
-        files = splits[_split_for(folder, splits.keys(), request)]
         if len(splits) > 1 and "" in splits:
+            wanted = [split for split in _SPLITS_FOR[request.role] if split in splits]
+            other = splits[""][0].name
             raise InputError(
-                f"{folder} holds splits of a set, and also {splits[''][0].name}. Name the files to"
-                f" read, or choose a split with {key_advice(max(splits))}."
+                f"{folder} holds splits of a set, and also {other}. Name the files to read with"
+                f" a pattern, or choose as with {key_advice([*wanted, other][0])}."
             )
+        files = splits[_split_for(folder, splits.keys(), request)]
     return _one_table(folder, files, is_split="" not in splits), request
 
 
@@ -90,31 +94,35 @@ def _visible_files(folder: Path) -> list[Path]:
         # Hugging Face keeps the results of `map` and `shuffle` beside a dataset's own files.
         if not re.fullmatch(r"cache-\w+\.arrow", path.name):
             found += _visible_files(path) if path.is_dir() and not is_lance(path) else [path]
-    return sorted(found, key=_natural_order)
+    return sorted(found, key=natural_order)
 
 
-def _split_of(folder: Path, path: Path) -> str:
-    """The split that a file's name or its folder's gives. "query_gt" is a ground truth."""
-    matches = list(_SPLIT.finditer(path.relative_to(folder).as_posix()))
-    word = min(matches, key=lambda match: match.lastindex or 0)[0] if matches else ""
-    word = word.lstrip("/_.=-").lower()
-    return _SPELLINGS.get(word, word)
+def _named_splits(folder: Path, path: Path) -> list[str]:
+    """The splits that a file's name and its folders' mention, the one that wins first."""
+    words = _WORD.findall(path.relative_to(folder).as_posix())
+    mentioned = {_SPELLINGS.get(word.lower()) for word in words}
+    return [split for split in _SPLIT_WORDS if split in mentioned]
 
 
 def _is_truth_by_name(path: Path) -> bool:
-    return path.suffix == ".bin" and _split_of(path.parent, path) == "groundtruth"
+    return path.suffix == ".bin" and "groundtruth" in _named_splits(path.parent, path)
 
 
 def _splits(folder: Path, files: list[Path]) -> dict[str, list[Path]]:
+    """The files of each split. Those of none are under the empty name."""
+    named = {path: _named_splits(folder, path) for path in files}
+    # A word that all files have, like the model's name in "bge-base-test", tells none apart.
+    shared = set(_SPLIT_WORDS).intersection(*named.values())
+    shared = shared if any(set(names) - shared for names in named.values()) else set()
     splits: dict[str, list[Path]] = {}
-    for path in files:
-        splits.setdefault(_split_of(folder, path), []).append(path)
+    for path, names in named.items():
+        splits.setdefault(next((n for n in names if n not in shared), ""), []).append(path)
     return splits
 
 
 def _refuse_unread_base(folder: Path, passed_over: list[Path]) -> None:
     for path in passed_over:
-        if _split_of(folder, path) in _SPLITS_FOR["base"]:
+        if _named_splits(folder, path)[:1] in (["base"], ["train"]):
             raise InputError(f"{folder} has its data in {path.name}. Name that file, or unpack it.")
 
 
@@ -124,7 +132,7 @@ def _split_for(folder: Path, splits: Collection[str], request: Request) -> str:
             return split
     if len(splits) == 1 and "base" not in splits:
         return next(iter(splits))
-    names = sorted(filter(None, splits))
+    names = sorted(splits)
     raise InputError(
         f"{folder} has no split named {' or '.join(_SPLITS_FOR[request.role])}. It has"
         f" {listed(names)}: choose one, as with {key_advice(names[0])}."
@@ -136,7 +144,11 @@ def _one_table(folder: Path, files: list[Path], is_split: bool) -> list[Path]:
         order = [*READERS, ".bin"]
         return [min(files, key=lambda path: order.index(file_kind(path)))]
     versions = {
-        (*_AUDIENCE.findall(path.name.lower()), *_SIZE.findall(path.name * is_split)): path.name
+        (
+            *_named_splits(folder, path),
+            *_AUDIENCE.findall(path.name.lower()),
+            *_SIZE.findall(path.name * is_split),
+        ): path.name
         for path in reversed(files)
     }
     if len(versions) > 1:

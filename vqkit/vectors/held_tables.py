@@ -10,9 +10,10 @@ import numpy as np
 from vqkit.errors import InputError, optional_module, reading
 from vqkit.runtime.arrays import Array, spans
 from vqkit.vectors.base import Selection, selection_parts, shifted
-from vqkit.vectors.formats.arrow import pandas_index, spooled_table
+from vqkit.vectors.formats.arrow import spooled_table
+from vqkit.vectors.request import Request, match_columns
 from vqkit.vectors.tables.cells import Batch
-from vqkit.vectors.tables.kinds import Kind
+from vqkit.vectors.tables.kinds import Kind, is_list, is_missing, stored_type
 from vqkit.vectors.tables.table import (
     BATCH_VALUES,
     HEAD_ROWS,
@@ -20,11 +21,29 @@ from vqkit.vectors.tables.table import (
     Table,
     arrow_rows,
     distinct_names,
+    first_values,
 )
 from vqkit.vectors.tensors import as_array, is_tensor
 
 _NAME = "the table"
 _DATASET_ROWS = 1024  # read from a Hugging Face dataset at a time
+
+
+def with_names(data: Any, request: Request) -> Any:
+    """One named row as a list of records, and a named column or a record array as a dict.
+
+    NumPy would drop their names, and not see the vectors in text. Other data stays as it is.
+    """
+    if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
+        return {name: data[name] for name in data.dtype.names}
+    if hasattr(data, "iloc") and data.ndim == 1 and len(data):  # a frame's row or column
+        is_labelled = request.columns and isinstance(data.index[0], str)
+        if is_labelled and any(match_columns(request.columns, list(map(str, data.index)))):
+            return [dict(data.items())]
+        if isinstance(data.iloc[0], str | bytes) or is_missing(data.iloc[0]):
+            return {"vectors" if data.name is None else data.name: data}
+    is_record = isinstance(data, Mapping) and data and all(map(np.isscalar, data.values()))
+    return [data] if is_record and request.flat_is_row else data
 
 
 def held_table(data: Any) -> Table | None:
@@ -65,13 +84,16 @@ def _streamed_table(data: Any) -> Table:
 class ArrowTable(CountedTable):
     def __init__(self, schema: Any, batches: list[Any]) -> None:
         super().__init__(_NAME, distinct_names(schema.names), list(map(len, batches)))
-        self.types = dict(zip(self.names, schema.types, strict=True))
-        self.known_ids = pandas_index(schema)
+        self._take_schema(schema)
         self._batches = batches
-        self._places = {name: place for place, name in enumerate(self.names)}
 
     def reading(self) -> AbstractContextManager[None]:
         return reading(self.name, "readable", optional_module("pyarrow", "tables").ArrowException)
+
+    def is_one_array(self, name: str) -> bool:
+        kind = stored_type(self.types[name])
+        is_plain = is_list(kind) and str(kind.value_type) == "float" and "view" not in str(kind)
+        return is_plain and len(self._batches) == 1
 
     def _group_rows(self, names: Sequence[str], group: int, rows: Selection) -> Iterator[Batch]:
         yield arrow_rows(self._batches[group].select([self._places[n] for n in names]), rows)
@@ -121,9 +143,9 @@ class ColumnTable(CountedTable):
 
     def head(self, name: str) -> list[Any]:
         column = self._given[name]
-        if hasattr(column, "iloc") and name not in self._heads:  # without converting all its text
-            self._heads[name] = column.iloc[:HEAD_ROWS].dropna().tolist()
-            self._heads[name] = self._heads[name] or column.dropna().iloc[:HEAD_ROWS].tolist()
+        is_new = hasattr(column, "iloc") and name not in self._heads
+        if is_new and (values := first_values(column.iloc[:HEAD_ROWS].tolist())):
+            self._heads[name] = values  # without converting all its text
         return super().head(name)
 
     def kind(self, name: str) -> Kind:

@@ -1,21 +1,23 @@
 """From whatever the caller gives to `Vectors`."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vqkit.errors import InputError, reading, whole_number
+from vqkit.errors import InputError, reading, unknown, whole_number
 from vqkit.runtime.output import PathLike
 from vqkit.runtime.processor import available_threads
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.file_kinds import is_readable as is_readable, open_file
 from vqkit.vectors.folders import find_files
 from vqkit.vectors.held import held_vectors
+from vqkit.vectors.held_tables import with_names
 from vqkit.vectors.request import HasColumns, Request, Role, key_advice, listed
 from vqkit.vectors.shards import join_shards
 from vqkit.vectors.streams import SpooledStream, is_stream, stream_batches
@@ -58,6 +60,8 @@ def open_vectors(
         if isinstance(data, Vectors) and not data.feature_names:
             return data
     request = _request(key, role, side_columns, like, threads)
+    if data is None or isinstance(data, io.IOBase):
+        raise InputError(f"the data must be rows, or the name of a file, not {data!r}")
     if is_stream(data):
         return SpooledStream(stream_batches(data, request, _open), request)  # type: ignore[arg-type]
     return _open(data, request)
@@ -75,11 +79,15 @@ def _request(
 ) -> Request:
     if not isinstance(key, str | None):
         raise InputError(f'key must be text, such as "embedding" or "a,b,c", not {key!r}')
+    if role not in get_args(Role):
+        raise unknown("role", str(role), get_args(Role))
+    if not (like is None or hasattr(like, "columns")):
+        raise InputError(f"like must be a codebook or an index, not {like!r}")
     threads = available_threads() if threads is None else whole_number("threads", threads)
     return Request(
         key,
         role,
-        tuple(side_columns),
+        (side_columns,) if isinstance(side_columns, str) else tuple(side_columns),
         like=like,
         flat_is_row=like is not None or role == "query",
         threads=min(threads, _MOST_PARSING_THREADS),
@@ -93,7 +101,7 @@ def _open(data: Any, request: Request) -> Vectors:
     elif isinstance(data, Mapping) and set(map(_is_dataset, data.values())) == {True}:
         vectors = _open_split(data, request)
     else:
-        vectors = held_vectors(data, request)
+        vectors = held_vectors(with_names(data, request), request)
     if vectors is not data:
         vectors.key = request.key or vectors.key
     return vectors

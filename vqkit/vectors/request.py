@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from vqkit.errors import InputError, unknown
 
@@ -75,6 +75,12 @@ def listed(names: Sequence[str]) -> str:
     """Names for a message. Of many, only the first few."""
     rest = len(names) - _MOST_LISTED
     return ", ".join(map(repr, names[:_MOST_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def natural_order(name: object) -> list[Any]:
+    """A sort key that puts part-2 before part-10."""
+    parts = re.split(r"(\d+)", str(name))
+    return [[int(part) if i % 2 else part for i, part in enumerate(parts)], str(name)]
 
 
 def plain_name(name: str) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from vqkit.errors import InputError, optional_module, reading
-from vqkit.runtime.arrays import spans
 from vqkit.vectors.base import Selection
 from vqkit.vectors.request import Request
 from vqkit.vectors.spool import Spool
@@ -15,12 +14,6 @@ from vqkit.vectors.tables.cells import Batch
 from vqkit.vectors.tables.table import CountedTable, Table, arrow_rows, distinct_names
 
 _FILE_MARK = b"ARROW1"
-
-
-def pandas_index(schema: Any) -> list[str]:
-    """The columns that were a pandas frame's index."""
-    names = (schema.pandas_metadata or {}).get("index_columns", [])
-    return [name for name in names if isinstance(name, str)]
 
 
 def _reading(source: object) -> AbstractContextManager[None]:
@@ -67,11 +60,6 @@ def _must_be_decoded(batch: Any) -> bool:
 class _File(Table):
     path: Path
 
-    def _describe(self, path: Path, schema: Any) -> None:
-        self.path, self.known_ids = path.absolute(), pandas_index(schema)
-        self.types = dict(zip(self.names, schema.types, strict=True))
-        self._places = {name: place for place, name in enumerate(self.names)}
-
     def reading(self) -> AbstractContextManager[None]:
         return _reading(self.name)
 
@@ -81,22 +69,23 @@ class _EncodedFile(_File):
 
     def __init__(self, path: Path, schema: Any) -> None:
         super().__init__(str(path), distinct_names(schema.names))
-        self._describe(path, schema)
+        self._take_schema(schema)
+        self.path = path.absolute()
 
     def scan(self, names: Sequence[str], size: int) -> Iterator[Batch]:
         fields = sorted(self._places[name] for name in names)
         order = [fields.index(self._places[name]) for name in names]
         with _opened(self.path, fields) as (_, reader):
             for batch in _batches(reader):
-                for rows in spans(len(batch), size):
-                    yield _checked_rows(batch.select(order), rows)
+                for start in range(0, len(batch), size):
+                    yield _checked_rows(batch.select(order), slice(start, start + size))
 
 
 class _PlainFile(_File, CountedTable):
     def __init__(self, path: Path, schema: Any, sizes: list[int], offsets: list[int]) -> None:
         CountedTable.__init__(self, str(path), distinct_names(schema.names), sizes)
-        self._describe(path, schema)
-        self._offsets = offsets
+        self._take_schema(schema)
+        self.path, self._offsets = path.absolute(), offsets
 
     def _group_rows(self, names: Sequence[str], group: int, rows: Selection) -> Iterator[Batch]:
         with _opened(self.path) as (source, reader):

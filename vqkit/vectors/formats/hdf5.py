@@ -31,6 +31,11 @@ def _datasets(file: Any) -> dict[str, Any]:
     return {name: item for name, item in found.items() if isinstance(item, h5py.Dataset)}
 
 
+def _has_numbers(dataset: Any) -> bool:
+    """Also in a form that is then refused, so that the ids beside it aren't read in its place."""
+    return getattr(h5py.check_vlen_dtype(dataset.dtype) or dataset.dtype, "kind", "S") in "fiubc"
+
+
 class Hdf5Vectors(Vectors):
     portable = True
 
@@ -43,7 +48,7 @@ class Hdf5Vectors(Vectors):
                 )
             datasets = _datasets(file)
             self.dataset_names = list(datasets)
-            shapes = {n: d.shape or () for n, d in datasets.items() if d.dtype.kind in "fiub"}
+            shapes = {n: d.shape or () for n, d in datasets.items() if _has_numbers(d)}
             self._key, shape = choose_array(path, "dataset", shapes, request)
             dataset, self.key = datasets[self._key], request.key
             super().__init__(str(path), *shape, dataset.dtype)

@@ -1,16 +1,20 @@
 """JSON Lines: an object on each line, or a bare list of numbers."""
 
 import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vqkit.errors import InputError, optional_module
+from vqkit.runtime.arrays import Array
 from vqkit.vectors.formats.lines import BadLine, LineTable, read_head
 from vqkit.vectors.request import Request
-from vqkit.vectors.tables.cells import Batch
-from vqkit.vectors.tables.table import HEAD_ROWS
+from vqkit.vectors.tables.cells import Batch, Features
+from vqkit.vectors.tables.table import HEAD_ROWS, first_values
 
 _BARE_LIST = "vectors"
 
@@ -20,61 +24,76 @@ class JsonLinesTable(LineTable):
 
     def __init__(self, path: Path, request: Request) -> None:
         start, lines = read_head(path)
-        records = [
-            _record(path, n, line) for n, line in enumerate(lines[:HEAD_ROWS], 1) if line.strip()
-        ]
+        records = []
+        for number, line in enumerate(lines[:HEAD_ROWS], 1):
+            try:
+                records += [_record(line)] if line.strip() else []
+            except ValueError as error:
+                raise InputError(f"{path}, line {number}: {error}") from error
         if not records:
             raise InputError(f"{path} has no rows")
-        self._is_bare = isinstance(records[0], list)
-        records = [{_BARE_LIST: r} if isinstance(r, list) else r for r in records]
+        self._is_bare = next(filter(None, map(str.strip, lines))).startswith("[")
+        self._has_key = request.key is not None or bool(request.columns)
         names = list(dict.fromkeys(name for record in records for name in record))
         super().__init__(path, names, start, request.threads)
-        self._heads = {n: [r[n] for r in records if r.get(n) is not None] for n in names}
+        columns = {n: [r[n] for r in records if r.get(n) is not None] for n in names}
+        self._heads = {name: first_values(values) for name, values in columns.items()}
         self._types = {
-            whole: {name: _arrow_type(values, whole) for name, values in self._heads.items()}
+            whole: {name: _arrow_type(values, whole) for name, values in columns.items()}
             for whole in ("int64", "float64")
         }
 
+    def _rows(self, chunk: bytes, features: Features) -> Array | None:
+        if not (features.are_vectors or self._has_key):
+            # Loose numbers were taken for want of anything better, which later lines may have.
+            late: dict[str, list[Any]] = {}
+            known = set(self.names) - set(features.blank)
+            for record in _records(chunk):
+                for name in record.keys() - known:
+                    late.setdefault(name, []).append(record[name])
+            for name in sorted(late):
+                self._refuse_late_values(name, first_values(late[name]))
+        return super()._rows(chunk, replace(features, blank=()))
+
     def _parse(self, chunk: bytes, names: Sequence[str], as_features: bool) -> Batch:
         arrow, reader = (optional_module(f"pyarrow{part}", "tables") for part in ("", ".json"))
-        given = chunk
+        text = chunk
         if self._is_bare:
             lists = filter(bytes.strip, chunk.splitlines())
-            chunk = b"\n".join(b'{"%b":%b}' % (_BARE_LIST.encode(), line) for line in lists)
-        if not chunk.strip():
+            text = b"\n".join(b'{"%b":%b}' % (_BARE_LIST.encode(), line) for line in lists)
+        if not text.strip():
             return [[] for _ in names]
         # Whole numbers in the first lines may be ids, which must stay exact, or round weights.
         for whole in ["float64"] if as_features else ["int64", "float64"]:
             schema = arrow.schema([(n, self._types[whole][n]) for n in names])
-            try:
+            with suppress(arrow.ArrowInvalid):
                 table = reader.read_json(
-                    arrow.py_buffer(chunk),
-                    reader.ReadOptions(use_threads=False, block_size=len(chunk) + 1),
+                    arrow.py_buffer(text),
+                    reader.ReadOptions(use_threads=False, block_size=len(text) + 1),
                     reader.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
                 )
                 return [column.combine_chunks() for column in table.columns]
-            except arrow.ArrowInvalid as error:
-                fault = str(error).removeprefix("JSON parse error: ")
-        if len(lines := list(filter(None, given.splitlines()))) > 1:
-            # Arrow doesn't always say where, so the half with the fault is tried again.
-            half = len(lines) // 2
-            self._parse(b"\n".join(lines[:half]), names, as_features)
-            try:
-                self._parse(b"\n".join(lines[half:]), names, as_features)
-            except BadLine as bad:
-                raise BadLine(half + bad.line, bad.fault) from None
-        raise BadLine(0, re.sub(r" in row \d+$", "", fault))
+        # Python's parser is slower, but it says where a fault is, and takes the NaN that it writes.
+        records = list(_records(chunk))
+        return [np.fromiter((r.get(n) for r in records), object, len(records)) for n in names]
 
 
-def _record(path: Path, number: int, line: str) -> Any:
+def _records(chunk: bytes) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(filter(None, chunk.splitlines())):
+        try:
+            yield from [_record(line)] if line.strip() else []
+        except ValueError as error:
+            raise BadLine(number, str(error)) from error
+
+
+def _record(line: str | bytes) -> dict[str, Any]:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", error)
-        raise InputError(f"{path}, line {number} isn't one whole JSON value: {cause}") from error
+        raise ValueError(f"it isn't one whole JSON value: {getattr(error, 'msg', error)}") from None
     if not isinstance(record, dict | list):
-        raise InputError(f"{path}, line {number} is neither an object nor a list")
-    return record
+        raise ValueError("it is neither an object nor a list")
+    return {_BARE_LIST: record} if isinstance(record, list) else record
 
 
 def _arrow_type(values: Sequence[Any], whole: str) -> Any:

@@ -31,7 +31,7 @@ class LanceTable(CountedTable):
     def __init__(self, dataset: Any, name: str) -> None:
         super().__init__(name, dataset.schema.names, [dataset.count_rows()])
         self._dataset = dataset
-        self.types = dict(zip(self.names, dataset.schema.types, strict=True))
+        self._take_schema(dataset.schema)
 
     def reading(self) -> AbstractContextManager[None]:
         return reading(self.name, "a Lance dataset", ValueError)

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from vqkit.errors import InputError, optional_module, reading
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.processor import unpin_thread
 from vqkit.vectors.tables.cells import Batch, Features
-from vqkit.vectors.tables.table import HEAD_ROWS, Table
+from vqkit.vectors.tables.kinds import Kind, kind_of_texts, kind_of_values
+from vqkit.vectors.tables.table import HEAD_ROWS, Table, first_values
 
 Value = TypeVar("Value")
 
@@ -105,17 +106,20 @@ class LineTable(Table):
         return (block for block in blocks if block is not None)
 
     def _rows(self, chunk: bytes, features: Features) -> Array | None:
-        batch, count = (
-            self._parse(chunk, features.names + features.blank, True),
-            len(features.names),
-        )
+        count = len(features.names)
+        batch = self._parse(chunk, features.names + features.blank, True)
         for name, column in zip(features.blank, batch[count:], strict=True):
-            if len(column) and column.null_count < len(column):
-                raise InputError(
-                    f"{self.name}: the column {name!r} is empty in the first rows only."
-                    " List the features in key= (--key)."
-                )
+            self._refuse_late_values(name, first_values(column))
         return features.rows(batch[:count]) if len(batch[0]) else None
+
+    def _refuse_late_values(self, name: str, cells: list[Any]) -> None:
+        """For a column that was passed over, since the first lines have nothing in it."""
+        are_texts = all(isinstance(cell, str) for cell in cells)
+        if (kind_of_texts if are_texts else kind_of_values)(cells) not in (Kind.BLANK, Kind.OTHER):
+            raise InputError(
+                f"{self.name}: the column {name!r} is empty in the first rows only."
+                " List the features in key= (--key)."
+            )
 
     def _each_chunk(self, task: Callable[[bytes], Value], is_peek: bool = False) -> Iterator[Value]:
         # Each column has a cost of its own in each chunk, so wide tables get longer chunks.

@@ -14,7 +14,6 @@ import numpy as np
 
 from vqkit.errors import InputError, optional_module, reading
 from vqkit.vectors.base import Selection
-from vqkit.vectors.formats.arrow import pandas_index
 from vqkit.vectors.request import Request
 from vqkit.vectors.tables.cells import Batch
 from vqkit.vectors.tables.table import BATCH_VALUES, CountedTable, arrow_rows
@@ -54,8 +53,7 @@ class ParquetTable(CountedTable):
         super().__init__(str(path), schema.names, sizes)
         if len(set(schema.names)) < len(schema.names):
             raise InputError(f"{path} has two columns of one name. Rename one of them.")
-        self.types = dict(zip(schema.names, schema.types, strict=True))
-        self.known_ids = pandas_index(schema)
+        self._take_schema(schema)
 
     def reading(self) -> AbstractContextManager[None]:
         faults = optional_module("pyarrow", "tables").ArrowException, UnicodeDecodeError

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.errors import reading
+from vqkit.errors import InputError, reading
 from vqkit.runtime.arrays import Array
 from vqkit.vectors.axes import choose_array
 from vqkit.vectors.base import Selection
@@ -27,7 +27,7 @@ _LONGEST_HEADER = 100_000_000  # the format's own limit
 
 
 def _read_table(path: Path) -> dict[str, dict[str, Any]]:
-    """The tensors of a number type that we read, with `start` as their place in the file."""
+    """The tensors, with `start` as their place in the file."""
     size = path.stat().st_size
     faults = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
     with reading(path, "a .safetensors file", *faults), path.open("rb") as file:
@@ -41,26 +41,34 @@ def _read_table(path: Path) -> dict[str, dict[str, Any]]:
         )
         if end != size:
             raise ValueError(f"its header claims {end:,} bytes in all, and it has {size:,}")
-        readable = {name: tensor for name, tensor in tensors.items() if tensor["dtype"] in _TYPES}
-        for name, tensor in readable.items():
-            (first, last), shape = tensor["data_offsets"], tensor["shape"]
+        for name, tensor in tensors.items():
+            (first, last), shape, kind = tensor["data_offsets"], tensor["shape"], tensor["dtype"]
             whole = all(type(number) is int and number >= 0 for number in (first, *shape))
-            if (
-                not whole
-                or math.prod(shape) * np.dtype(_TYPES[tensor["dtype"]]).itemsize != last - first
+            if not whole or (
+                kind in _TYPES
+                and math.prod(shape) * np.dtype(_TYPES[kind]).itemsize != last - first
             ):
                 raise ValueError(f"the shape of {name}, {shape}, doesn't fit its size")
             tensor["start"] = 8 + length + first
-    return readable
+    return dict(tensors)
+
+
+def _number_type(path: Path, name: str, tensor: dict[str, Any]) -> str:
+    if tensor["dtype"] not in _TYPES:
+        raise InputError(
+            f"{name} in {path} has the type {tensor['dtype']}. vqkit reads {', '.join(_TYPES)}."
+        )
+    return _TYPES[tensor["dtype"]]
 
 
 class SafetensorsVectors(MappedVectors):
     def __init__(self, path: Path, request: Request) -> None:
         tensors = _read_table(path)
-        shapes = {name: tensor["shape"] for name, tensor in tensors.items()}
+        # A type that we can't read is a candidate too, or its scales would be taken in its place.
+        shapes = {n: tensor["shape"] for n, tensor in tensors.items() if tensor["dtype"] != "BOOL"}
         name, shape = choose_array(path, "tensor", shapes, request)
         tensor, self.key = tensors[name], request.key
-        super().__init__(path, shape, _TYPES[tensor["dtype"]], tensor["start"])
+        super().__init__(path, shape, _number_type(path, name, tensor), tensor["start"])
         self._bfloat16 = tensor["dtype"] == "BF16"
         if self._bfloat16:
             self.dtype = np.dtype(np.float32)
@@ -72,5 +80,5 @@ class SafetensorsVectors(MappedVectors):
     def column_parts(self, name: str) -> Iterator[Array]:
         tensors = {n: t for n, t in _read_table(self._path).items() if t["dtype"] != "BF16"}
         tensor = tensors[find_name(self._path, "tensor", name, tensors)]
-        count = math.prod(tensor["shape"])
-        yield np.fromfile(self._path, _TYPES[tensor["dtype"]], count, offset=tensor["start"])
+        dtype, count = _number_type(self._path, name, tensor), math.prod(tensor["shape"])
+        yield np.fromfile(self._path, dtype, count, offset=tensor["start"])

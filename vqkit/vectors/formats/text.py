@@ -1,5 +1,6 @@
 """Delimited text: CSV and TSV as people save them, `np.savetxt`, GloVe, word2vec and fastText."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from vqkit.vectors.formats.lines import BadLine, LineTable
 from vqkit.vectors.formats.text_layout import read_layout
 from vqkit.vectors.request import Request
 from vqkit.vectors.tables.cells import Batch, Features
-from vqkit.vectors.tables.kinds import NUMBER, Kind, kind_of_texts
+from vqkit.vectors.tables.kinds import NO_VALUE, NUMBER, Kind, kind_of_texts
 from vqkit.vectors.values import integers_if_plain
 
 _EMPTY_ROW = re.compile(rb'\n(?:[ \t,;|\x1a]|"")+(?=[\r\n])')
@@ -42,7 +43,7 @@ class TextTable(LineTable):
     def head(self, name: str) -> list[Any]:
         cells = self._heads[name]
         if self._kinds[name] is not Kind.NUMBER:
-            return cells
+            return list(itertools.filterfalse(NO_VALUE.fullmatch, cells))
         return [
             int(cell) if cell.lstrip("+-").isdecimal() else float(cell.replace(",", "."))
             for cell in filter(NUMBER.fullmatch, cells)
@@ -51,7 +52,14 @@ class TextTable(LineTable):
     def blocks(self, features: Features, size: int) -> Iterator[Array]:
         count, claimed = 0, self._layout.claimed_rows
         sums = last = np.zeros(1)
+        header = self._numbers_in_header(features.names)
         for block in super().blocks(features, size):
+            again = np.flatnonzero((block == header).all(axis=1)).tolist() if header else []
+            if again and (block % 1).any():  # among whole numbers it may well be a row
+                raise InputError(
+                    f"{self.name}, row {count + again[0]} repeats the header, as when files are"
+                    " joined. Delete that line, or pass the files as a list."
+                )
             summed = block[:, :_SUMMED_COLUMNS]
             with np.errstate(all="ignore"):
                 count, sums, last = count + len(block), sums + summed.sum(axis=0), summed[-1]
@@ -61,6 +69,11 @@ class TextTable(LineTable):
         could_be_totals = self.has_header and count > 8 and np.count_nonzero(last) > 1
         if could_be_totals and np.isfinite(sums).all() and np.allclose(sums / 2, last, 1e-4, 0):
             raise InputError(f"{self.name} ends in a row of totals. Delete that row.")
+
+    def _numbers_in_header(self, names: Sequence[str]) -> list[float]:
+        """Names such as pandas's 0, 1, 2, which the parser would take for a row further down."""
+        are_numbers = self.has_header and len(names) > 3 and all(map(NUMBER.fullmatch, names))
+        return [float(name.replace(",", ".")) for name in names] if are_numbers else []
 
     def _parse(self, chunk: bytes, names: Sequence[str], as_features: bool) -> Batch:
         numbers = {n for n in names if as_features and self._kinds[n] is Kind.NUMBER}

@@ -15,13 +15,13 @@ from typing import NamedTuple
 from vqkit.errors import InputError
 from vqkit.vectors.formats.lines import CHUNK_BYTES, read_chunks, read_head
 from vqkit.vectors.tables.choosing import ID_NAME, SIDE_NAME
-from vqkit.vectors.tables.kinds import NUMBER, vector_words
+from vqkit.vectors.tables.kinds import NO_VALUE, NUMBER, vector_words
 from vqkit.vectors.tables.table import HEAD_ROWS, distinct_names
 
 _DELIMITERS = "\t;|, "  # of those that fit equally well, the first is the least likely in a value
-_MISSING = re.compile(r"|NA|n/a|#?N/A|#[A-Z/0]+[!?]|null|NULL|None|[-?.]")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _NAME_OF_IDS = re.compile(rf"{ID_NAME}|(?i:neighbou?rs?([ _]?[01])?)")
+_SHORTEST_SCALE = 6  # fewer small numbers are evenly spaced by chance
 _JUDGED_ROWS, _JUDGED_COLUMNS = 12, 64  # enough to tell numbers from names, and quick
 
 
@@ -80,6 +80,11 @@ def read_layout(path: Path, holds_ids: bool = False) -> Layout:
         raise InputError(
             f"{path}: the comma in {','.join(records[-1].cells)!r} could mark decimals or part two"
             " columns. Save the numbers with a decimal point, or name both columns."
+        )
+    if not (header or holds_ids) and _starts_with_a_scale(rows):
+        raise InputError(
+            f"{path}: line {records[first].line + 1} rises in even steps, so it could be a row or"
+            " the names of the columns. Delete it, or put a line of names above it."
         )
     columns = zip(*rows, strict=True) if rows else [()] * width
     cells = {n: list(filter(None, column)) for n, column in zip(names, columns, strict=True)}
@@ -199,11 +204,11 @@ def _find_header(records: list[list[str]], width: int, delimiter: str) -> tuple[
     ]
     headings: list[list[str]] = []
     for number, cells in enumerate(records):
-        mine = [cells[i] for i in numeric if i < len(cells) and not _MISSING.fullmatch(cells[i])]
+        mine = [cells[i] for i in numeric if i < len(cells) and not NO_VALUE.fullmatch(cells[i])]
         values = sum(map(_is_value, mine))
         names = _without_comment_mark(cells, width)
         is_wide = len(names) >= width - 1 if delimiter == " " else 2 * sum(map(bool, names)) > width
-        is_title = not mine and not headings and not all(map(_MISSING.fullmatch, cells))
+        is_title = not mine and not headings and not all(map(NO_VALUE.fullmatch, cells))
         if 2 * values < len(mine) or is_title:
             is_remark = delimiter == " " and len(names) > width
             if (is_wide or cells[0] == "") and not is_remark:
@@ -242,6 +247,16 @@ def _names_are_numbers(cells: list[str], following: list[list[str]], has_words: 
     are_decimals = not all(cell.lstrip("-").isdecimal() for cell in below[-len(numbers) :])
     is_long = len(numbers) >= 8 and numbers[0] in "01" and not _is_run(below)
     return has_words or cells[0] == "" or are_decimals or is_long
+
+
+def _starts_with_a_scale(rows: list[list[str]]) -> bool:
+    """Whether the first row, and none just below it, runs evenly as wavelengths or times do."""
+    if len(rows) < 2 or len(rows[0]) < _SHORTEST_SCALE:
+        return False
+    are_even = (
+        all(map(NUMBER.fullmatch, row)) and _are_evenly_spaced(row) for row in rows[:_JUDGED_ROWS]
+    )
+    return next(are_even) and not any(are_even)
 
 
 def _are_evenly_spaced(cells: list[str]) -> bool:

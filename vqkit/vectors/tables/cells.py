@@ -100,7 +100,7 @@ def _each(convert: Callable[[Any], Any], column: Any, where: str = "") -> list[A
     try:
         for cell in column if isinstance(column, np.ndarray) else column.to_pylist():
             converted.append(convert(cell))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise BadRow(len(converted), f"{where}: {str(error)[:200]}") from error
     return converted
 
@@ -119,6 +119,8 @@ def _side_by_side(batch: Batch, names: Sequence[str]) -> Array:
 
 def _numbers(column: Any, name: str) -> Array:
     values = side_values(column, name)
+    if values.dtype.kind == "c":
+        raise BadRow(0, f" has a complex number in the column {name!r}")
     if values.dtype.kind in "fiub":
         wider = {"?": np.uint8, "e": np.float32}.get(values.dtype.char)
         return values if wider is None else values.astype(wider)
@@ -132,10 +134,13 @@ def _number(cell: Any) -> float:
 
 def _one_vector(cell: Any) -> Array:
     vector = as_array(cell, "the vector")
+    if vector.dtype.kind == "c":
+        raise ValueError("its numbers are complex")
     if not vector.ndim or vector.size != vector.shape[-1]:
         raise ValueError(f"a cell of shape {vector.shape} isn't one vector")
-    # Whole numbers in the first cell say nothing of the later ones.
-    return vector.ravel() if vector.dtype.kind == "f" else vector.astype(np.float64).ravel()
+    # Whole numbers or half precision in the first cell say nothing of the later ones.
+    wide = np.promote_types(vector.dtype, np.float32) if vector.dtype.kind == "f" else np.float64
+    return vector.astype(wide, copy=False).ravel()
 
 
 def _equally_long(vectors: Any, dim: int | None) -> Array:

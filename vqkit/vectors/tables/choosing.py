@@ -16,6 +16,7 @@ from vqkit.vectors.request import (
     key_for,
     listed,
     match_columns,
+    natural_order,
 )
 from vqkit.vectors.tables.cells import Features
 from vqkit.vectors.tables.kinds import Kind, vector_words
@@ -29,6 +30,7 @@ SIDE_NAME = re.compile(
 _PACKED_KEY = re.compile(r"(.+):(float(?:16|32|64)|u?int8)")
 _NUMBERS, _VECTORS = (Kind.NUMBER, Kind.BOOLEAN), (Kind.VECTOR, Kind.WHOLE_VECTOR)
 _SHORTEST_RUN = 3  # x1 and x2 are as likely two features among others
+_SHORT_LIST = 8  # fewer floats are as likely a place or a box as an embedding
 _TELLING_ROWS = 8  # fewer values are whole, rising or distinct by chance
 
 
@@ -52,7 +54,20 @@ def choose_features(table: Table, request: Request) -> Features:
             f" file has {listed(request.columns)}. To take them in their place, give"
             f" {key_advice(key_for(features.names, table.names))}."
         )
+    if is_named and request.like is not None and not request.columns:
+        _require_order(table, features.names)
     return features
+
+
+def _require_order(table: Table, names: Sequence[str]) -> None:
+    """A codebook without names goes by place, and sorting as text puts emb_10 before emb_2."""
+    is_run = len({re.sub(r"\d+", "#", name) for name in names}) == 1
+    if is_run and list(names) != sorted(names, key=natural_order):
+        raise InputError(
+            f"{table.name} has its numbered columns out of order: {listed(names)}. The codebook has"
+            " no names to match them to. Sort them by number, or take them as they are with"
+            f" {key_advice(key_for(names, table.names))}."
+        )
 
 
 def _are_words(names: Sequence[str]) -> bool:
@@ -109,7 +124,10 @@ class _Rule:
 
     def features(self) -> Features:
         floats = [name for name, kind in self._kinds.items() if kind is Kind.VECTOR]
-        if vectors := floats or self._of_kind(Kind.WHOLE_VECTOR):
+        whole = self._of_kind(Kind.WHOLE_VECTOR)
+        if len(floats) == 1 and whole and (width := self._width(floats[0])) < _SHORT_LIST:
+            floats += [name for name in whole if self._width(name) > width]
+        if vectors := floats or whole:
             return self._vector_column(vectors)
         chosen = (run := self._run()) or self._loose_numbers()
         taken = set(chosen)
@@ -134,12 +152,15 @@ class _Rule:
             self._refuse(
                 f"has several columns of vectors: {listed(names)}", *([n] for n in names[:3])
             )
-        if len(self._numbers) > 2 and (head := self._table.head(names[0])):
-            width = len(vector_words(head[0].strip())) if isinstance(head[0], str) else None
-            if (width or as_array(head[0]).size) < len(self._numbers):
-                cause = f"has short lists in {names[0]!r}, beside more columns of numbers"
-                self._refuse(cause, names, self._run() or self._numbers)
+        if len(self._numbers) > 2 and self._width(names[0]) < len(self._numbers):
+            cause = f"has short lists in {names[0]!r}, beside more columns of numbers"
+            self._refuse(cause, names, self._run() or self._numbers)
         return Features(tuple(names), are_vectors=True)
+
+    def _width(self, name: str) -> int:
+        """The length of a column's first vector."""
+        cell = next(iter(self._table.head(name)), ())
+        return len(vector_words(cell.strip())) if isinstance(cell, str) else as_array(cell).size
 
     def _run(self) -> list[str]:
         """The columns whose names differ only in a number, such as emb_0 to emb_63."""

@@ -1,5 +1,6 @@
 """What a column holds, by its Arrow type or else by its first values."""
 
+import itertools
 import numbers
 import re
 from collections.abc import Sequence
@@ -31,6 +32,8 @@ WRAPPING = (
     r"""|[\[\](){},;|'"]"""
 )
 """What programs print around the numbers of a vector. Python and Arrow both read this pattern."""
+NO_VALUE = re.compile(r"|NA|n/a|#?N/A|#[A-Z/0]+[!?]|null|NULL|None|[-?.]|\[\]|\{\}")
+"""What people and programs write in a cell that has no value."""
 NUMBER = re.compile(r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?|nan|inf|infinity)", re.I)
 
 _FORMATTED_NUMBER = re.compile(r"[-+−(']?[$€£]?\s?\d[\d.,'\s]*\s?[%$€£)-]?")
@@ -43,13 +46,23 @@ _STRAY_NUMBERS = re.compile(
     re.S,
 )
 _BASE64 = re.compile(r"(?![0-9a-fA-F]*$)(?:[\w+/]{4}){3,}[\w+/]{2}[\w+/=]{2}")  # but no hash
-_NO_VALUE = frozenset(["", "None", "null", "NULL", "NA", "[]", "{}"])
+_HIDDEN_NUMBERS = re.compile(r"\d\.\d+(?:e-?\d+)?,\s*-?\d+\.\d|^\\x[0-9a-f]{16}")
+"""A list of decimals anywhere in a cell, such as a dict's, or bytes as PostgreSQL prints them."""
 _JUDGED_TEXTS = 16  # a vector's text is long, and a few say enough
 
 
 def is_missing(value: Any) -> bool:
     is_nan = isinstance(value, float) and value != value
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+
+
+def is_blank(cell: Any) -> bool:
+    """Whether a cell says nothing of what its column holds."""
+    if isinstance(cell, str):
+        return bool(NO_VALUE.fullmatch(cell.strip()))
+    if isinstance(cell, list | tuple):
+        return not cell
+    return is_missing(cell) or 0 in getattr(cell, "shape", ())
 
 
 def stored_type(arrow_type: Any) -> Any:
@@ -81,7 +94,7 @@ def kind_of_type(arrow_type: Any) -> Kind | None:
 
 
 def kind_of_values(values: Sequence[Any]) -> Kind:
-    """From a column's first values that aren't missing."""
+    """From a column's first values that aren't blank."""
     if not values:
         return Kind.BLANK
     first = values[0]
@@ -92,9 +105,9 @@ def kind_of_values(values: Sequence[Any]) -> Kind:
     if isinstance(first, bytes | bytearray | memoryview):
         return _packed([value for value in values if isinstance(value, type(first))])
     if isinstance(first, list | tuple | np.ndarray) or is_tensor(first):
-        return _kind_of_lists([v for v in values if _is_filled(v)][:_JUDGED_TEXTS])
+        return _kind_of_lists(values[:_JUDGED_TEXTS])
     if isinstance(first, dict) or hasattr(first, "toarray"):
-        holds_numbers = not isinstance(first, dict) or re.search(r"\d\.\d+, -?\d", str(first))
+        holds_numbers = not isinstance(first, dict) or _HIDDEN_NUMBERS.search(str(first))
         return Kind.UNREADABLE if holds_numbers else Kind.OTHER
     texts = [value.strip() for value in values if isinstance(value, str)]
     kind = kind_of_texts(texts)
@@ -104,12 +117,12 @@ def kind_of_values(values: Sequence[Any]) -> Kind:
 
 def kind_of_texts(texts: Sequence[str]) -> Kind:
     """A few bad cells don't change a column's kind: they are errors, when it is read."""
-    if not texts:
+    some = list(itertools.islice(itertools.filterfalse(NO_VALUE.fullmatch, texts), _JUDGED_TEXTS))
+    if not some:
         return Kind.BLANK
-    texts = [text for text in texts if text not in _NO_VALUE] or texts
-    some = texts[:_JUDGED_TEXTS]
     if all(map(NUMBER.fullmatch, some)):
         return Kind.NUMBER
+    texts = list(itertools.filterfalse(NO_VALUE.fullmatch, texts))
     lists = [words for words in map(vector_words, some) if words]
     if 2 * len(lists) >= len(some) and not all(map(_THOUSANDS.fullmatch, some)):
         is_whole = all(word.lstrip("+-").isdecimal() for words in lists for word in words)
@@ -118,7 +131,7 @@ def kind_of_texts(texts: Sequence[str]) -> Kind:
         return Kind.NUMBER
     if _mostly([text.lower() in ("true", "false") for text in texts]):
         return Kind.BOOLEAN
-    if _mostly([_STRAY_NUMBERS.fullmatch(text) for text in some]):
+    if _mostly([_STRAY_NUMBERS.fullmatch(text) or _HIDDEN_NUMBERS.search(text) for text in some]):
         return Kind.UNREADABLE
     return _packed(some) if all(map(_BASE64.fullmatch, some)) else Kind.OTHER
 
@@ -139,16 +152,12 @@ def vector_words(text: str) -> list[str]:
     return words if is_enough and all(map(NUMBER.fullmatch, words)) else []
 
 
-def _is_filled(cell: Any) -> bool:
-    return 0 not in cell.shape if hasattr(cell, "shape") else cell not in ([], ())
-
-
 def _kind_of_lists(cells: Sequence[Any]) -> Kind:
     try:
-        arrays = [as_array(cell) for cell in cells if not is_missing(cell)]
+        arrays = [as_array(cell) for cell in cells]
     except InputError:
-        return Kind.UNREADABLE if re.search(r"\d\.\d+, -?\d", str(cells[0])) else Kind.OTHER
-    filled = [array for array in arrays if array.size and array.ndim]
+        return Kind.UNREADABLE if _HIDDEN_NUMBERS.search(str(cells[0])) else Kind.OTHER
+    filled = [array for array in arrays if array.ndim]
     if not filled:
         return Kind.OTHER
     if filled[0].dtype.kind not in "fiub":

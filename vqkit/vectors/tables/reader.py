@@ -9,7 +9,7 @@ import numpy as np
 
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
-from vqkit.vectors.base import COLUMN_PART, Selection, Vectors
+from vqkit.vectors.base import COLUMN_PART, ArrayVectors, Selection, Vectors
 from vqkit.vectors.mapped import MappedVectors, spool_rows
 from vqkit.vectors.request import Request, find_column
 from vqkit.vectors.spool import Spool
@@ -48,7 +48,7 @@ class TableVectors(Vectors):
         self._unpacked: MappedVectors | None = None
         if isinstance(table, CountedTable) and not table.count:  # such as an empty shard
             sizes = [getattr(stored_type(kind), "list_size", 0) for kind in table.types.values()]
-            super().__init__(table.name, 0, max([1, *sizes]), np.float32)
+            super().__init__(table.name, 0, max([1, *sizes, len(request.columns)]), np.float32)
             return
         with table.reading():
             features = choose_features(table, request)
@@ -92,6 +92,13 @@ class TableVectors(Vectors):
         if out is None or done != len(ids):
             raise InputError(f"{self.name} is damaged: it has fewer rows than it claims")
         return out
+
+    def in_memory(self) -> Array | None:
+        table = self._table
+        if not (len(self) and isinstance(table, CountedTable)):
+            return None
+        is_one = table.is_one_array(self._features.names[0])
+        return ArrayVectors(self.stored(slice(0, len(self)))).in_memory() if is_one else None
 
     def column_parts(self, name: str) -> Iterator[Array]:
         return column_parts(self._table, name)

@@ -1,5 +1,6 @@
 """What every kind of table offers: named columns, a batch of rows at a time."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -8,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from vqkit.runtime.arrays import Array
-from vqkit.vectors.base import Selection, split_selection
+from vqkit.runtime.arrays import Array, spans
+from vqkit.vectors.base import COLUMN_PART, Selection, split_selection
 from vqkit.vectors.spool import Spool
 from vqkit.vectors.tables.cells import Batch, Features
-from vqkit.vectors.tables.kinds import Kind, is_missing, kind_of_type, kind_of_values
+from vqkit.vectors.tables.kinds import Kind, is_blank, kind_of_type, kind_of_values
 
 HEAD_ROWS = 200
 BATCH_VALUES = 1 << 18
@@ -25,6 +26,15 @@ def distinct_names(names: Sequence[str]) -> list[str]:
         name if first.setdefault(name, place) == place else f"{name} ({place + 1})"
         for place, name in enumerate(names)
     ]
+
+
+def first_values(column: Any) -> list[Any]:
+    """The first cells of an Arrow or NumPy column that aren't blank."""
+    cells = column
+    if hasattr(column, "drop_null"):
+        filled = column.drop_null()
+        cells = (c for rows in spans(len(filled), HEAD_ROWS) for c in filled[rows].to_pylist())
+    return list(itertools.islice(itertools.filterfalse(is_blank, cells), HEAD_ROWS))
 
 
 class Table(ABC):
@@ -46,6 +56,13 @@ class Table(ABC):
         self.name, self.names = name, list(names)
         self._heads: dict[str, list[Any]] = {}
 
+    def _take_schema(self, schema: Any) -> None:
+        """Learn the columns' types from an Arrow schema, and which were a pandas frame's index."""
+        self.types = dict(zip(self.names, schema.types, strict=True))
+        self._places = {name: place for place, name in enumerate(self.names)}
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        self.known_ids = [name for name in index if isinstance(name, str)]
+
     @abstractmethod
     def scan(self, names: Sequence[str], size: int) -> Iterator[Batch]:
         """These columns, in batches of about `size` rows, or of the format's own size."""
@@ -63,15 +80,11 @@ class Table(ABC):
         return self.blocks(features, 1)
 
     def head(self, name: str) -> list[Any]:
-        """A column's first values that aren't missing, however far down they begin."""
+        """A column's first values that aren't blank, however far down they begin."""
         if name not in self._heads:
-            self._heads[name] = []
-            for (column,) in self.scan([name], HEAD_ROWS):
-                is_arrow = not isinstance(column, np.ndarray)
-                cells = column.drop_null()[:HEAD_ROWS].to_pylist() if is_arrow else column
-                self._heads[name] = [cell for cell in cells if not is_missing(cell)]
-                if self._heads[name]:
-                    break
+            first = itertools.islice(self.scan([name], HEAD_ROWS), 1)
+            batches = itertools.chain(first, self.scan([name], COLUMN_PART))
+            self._heads[name] = next(filter(None, (first_values(b[0]) for b in batches)), [])
         return self._heads[name]
 
     def kind(self, name: str) -> Kind:
@@ -106,6 +119,10 @@ class CountedTable(Table):
     def scan(self, names: Sequence[str], size: int) -> Iterator[Batch]:
         for start in range(0, self.count, size):
             yield from self.pick(names, slice(start, min(start + size, self.count)))
+
+    def is_one_array(self, name: str) -> bool:
+        """Whether a column's vectors lie in memory as float32, one after another."""
+        return False
 
     def is_too_wide(self, columns: int) -> bool:
         """Whether decoding this many columns side by side would take too much memory."""
