@@ -32,6 +32,7 @@ from .engine.neighbors import (
 )
 from .engine.rows import Rows as Rows
 from .engine.scorer import Scorer as Scorer
+from .engine.sparse import SparseScorer as SparseScorer
 from .engine.sums import Sums as Sums
 from .engine.tiles import (
     Candidates as Candidates,

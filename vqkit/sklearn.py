@@ -1,22 +1,26 @@
 """vqkit as a scikit-learn estimator. It needs the `sklearn` extra."""
 
 import dataclasses
+import itertools
 import numbers
 from typing import Any, Literal, Self
 
 import numpy as np
 
 import vqkit
+from vqkit.engine.sparse import labelled_distances
 from vqkit.errors import optional_module, unknown, whole_number
 from vqkit.registry.plugins import installed
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.keywords import public
 from vqkit.training.options import DEFAULT_REFINER, DEFAULT_SEEDER
+from vqkit.vectors.sparse import is_sparse
 
 _base, _metrics, _validation = (
     optional_module(f"sklearn.{name}", "sklearn")
     for name in ("base", "metrics", "utils.validation")
 )
+_sparse = optional_module("scipy.sparse", "sklearn")
 _MERGED_UP_TO = 1000  # rows
 _STARTS_A_RUN = 10  # the suite `robustness` holds one run to the error of n_init=10
 _MOST_MEASURED_PASSES = 20  # the default refiner seldom makes more, and a number would force them
@@ -66,15 +70,14 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         self.copy_x, self.algorithm, self.seeder, self.refiner = copy_x, algorithm, seeder, refiner
         self.distance, self.sample, self.n_jobs = distance, sample, n_jobs
 
-    def _rows(self, X: Any, reset: bool = False) -> Array:
+    def _rows(self, X: Any, reset: bool = False) -> Any:
+        """An array, or a CSR matrix."""
         if not reset:
             _validation.check_is_fitted(self)
         least = self.n_clusters if reset and isinstance(self.n_clusters, int) else 1
-        return np.asarray(
-            _validation.validate_data(
-                self, X, dtype=[np.float64, np.float32], reset=reset, ensure_min_samples=least
-            )
-        )
+        rules = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+        rows = _validation.validate_data(self, X, reset=reset, ensure_min_samples=least, **rules)
+        return rows if is_sparse(rows) else np.asarray(rows)
 
     @property
     def _threads(self) -> int | None:
@@ -128,8 +131,9 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         )
         if weights is not None and not weights.any():
             raise ValueError("Sample weights must contain at least one non-zero number.")
-        distinct, counts = _merged(rows, weights) if len(rows) <= _MERGED_UP_TO else (rows, weights)
-        if not isinstance(self.n_clusters, int | np.integer) or len(distinct) < self.n_clusters:
+        is_small = rows.shape[0] <= _MERGED_UP_TO
+        distinct, counts = _merged(rows, weights) if is_small else (rows, weights)
+        if not isinstance(self.n_clusters, int | np.integer) or distinct.shape[0] < self.n_clusters:
             distinct, counts = rows, weights
 
         init = None if self._init_name or callable(self.init) else self.init
@@ -153,8 +157,11 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
             _validation.check_random_state(self.random_state),
         )
         masses = np.maximum(self._masses, 1e-6 * self._masses.mean())  # an idle center must count
-        points = np.concatenate([self.cluster_centers_, rows])
-        shares = np.concatenate([masses, np.ones(len(rows)) if weights is None else weights])
+        if is_sparse(rows):
+            points = _sparse.vstack([_sparse.csr_array(self.cluster_centers_), rows], "csr")
+        else:
+            points = np.concatenate([self.cluster_centers_, rows])
+        shares = np.concatenate([masses, np.ones(rows.shape[0]) if weights is None else weights])
         result = self._cluster(points, shares, self.codebook_, rng)
         self._keep(result, rows, weights)
         self._masses, self.n_steps_ = self._pull(points, result.labels, shares), self.n_steps_ + 1
@@ -171,14 +178,24 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         """The weight with which each center, as a row, would pull as hard as its rows do."""
         space = self.codebook_.space
         if space.unit_centers:
-            along = np.vecdot(space.apply(rows.astype(np.float32)), self.cluster_centers_[labels])
+            view, centers = space.view(vqkit.open_vectors(rows)), self.codebook_.require_centers()
+            if view.sparse is None:
+                along = np.vecdot(view.read(slice(0, len(view))), self.cluster_centers_[labels])
+            else:
+                along = (
+                    view.sparse.norms + 1 - labelled_distances(view.sparse, centers, labels)
+                ) / 2
             weights = np.maximum(along, 0) * (1 if weights is None else weights)
         return np.bincount(labels, weights, len(self.cluster_centers_)).astype(np.float64)
 
     def _error(self, rows: Array, labels: Array, weights: Array | None) -> float:
-        space, centers, total = self.codebook_.space, self.codebook_.require_centers(), 0.0
+        view, total = self.codebook_.space.view(vqkit.open_vectors(rows)), 0.0
+        centers = self.codebook_.require_centers()
+        if view.sparse is not None:
+            errors = labelled_distances(view.sparse, centers, labels)
+            return float((errors if weights is None else errors * weights).sum())
         for block in vqkit.row_blocks(*rows.shape):
-            gaps = space.apply(rows[block].astype(np.float32)) - centers[labels[block]]
+            gaps = view.read(block, check=False) - centers[labels[block]]
             errors = np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64)
             total += float((errors if weights is None else errors * weights[block]).sum())
         return total
@@ -191,7 +208,11 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
     def transform(self, X: Any) -> Array:
         """Each row's distance from each center, in the distance's space."""
         rows = self._rows(X)
-        points = self.codebook_.space.apply(rows.astype(np.float32))
+        view = self.codebook_.space.view(vqkit.open_vectors(rows))
+        if (held := view.sparse) is None:
+            points = view.read(slice(0, len(view)))
+        else:
+            points = _sparse.csr_array((held.values, held.columns, held.starts), view.shape)
         centers = self.codebook_.require_centers()
         return np.asarray(
             _metrics.euclidean_distances(points.astype(np.float64), centers.astype(np.float64)),
@@ -207,6 +228,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = True
         return tags
 
 
@@ -235,11 +257,18 @@ def _within(passes: int, refiner: Any) -> Any:
     return dataclasses.replace(plugin, passes=passes) if is_held else plugin
 
 
-def _merged(rows: Array, weights: Array | None) -> tuple[Array, Array]:
+def _merged(rows: Any, weights: Array | None) -> tuple[Any, Array]:
     """Distinct rows in sorted order, with their total weights.
 
     scikit-learn wants a weight of 2 to give just what a repeated row does, in any row order.
     """
-    distinct, places = np.unique(rows, axis=0, return_inverse=True)
+    if is_sparse(rows):
+        rows = rows.sorted_indices()
+        parts = (slice(*ends) for ends in itertools.pairwise(rows.indptr))
+        keys = [rows.indices[part].tobytes() + rows.data[part].tobytes() for part in parts]
+        _, firsts, places = np.unique(np.array(keys, object), True, True)
+        distinct = rows[firsts]
+    else:
+        distinct, places = np.unique(rows, axis=0, return_inverse=True)
     totals = np.bincount(places.ravel(), weights)
     return distinct[totals > 0], totals[totals > 0]

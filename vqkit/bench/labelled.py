@@ -8,18 +8,18 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vqkit.bench.datasets import locate
 from vqkit.bench.download import cache_folder, download
 from vqkit.bench.settings import Settings
+from vqkit.bench.synthetic import tf_idf
 from vqkit.errors import ColumnWarning, InputError, optional_module
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.run import Run
 from vqkit.vectors.opening import open_vectors
-from vqkit.vectors.space import unit_rows
 from vqkit.vectors.values import class_numbers, row_values, side_columns
 
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
@@ -152,14 +152,10 @@ def load_table(settings: Settings, name: str) -> tuple[Array, Array]:
     return rows.astype(np.float32), classes.astype(np.int64)
 
 
-def _term_counts(settings: Settings, name: str) -> tuple[Array, Array]:
+def _term_counts(settings: Settings, name: str) -> tuple[Any, Array]:
     if path := find(settings, f"{name}.npz"):
-        with np.load(path) as sparse:
-            counts = np.zeros(sparse["shape"], np.float32)
-            counts[
-                np.repeat(np.arange(len(counts)), np.diff(sparse["indptr"])), sparse["indices"]
-            ] = sparse["data"]
-            return counts, sparse["labels"]
+        with np.load(path) as arrays:
+            return optional_module("scipy.sparse", "sklearn").load_npz(path), arrays["labels"]
     if settings.data:
         raise InputError(f"there is no {name}.npz in {', '.join(settings.data)}")
     matrix, members = (
@@ -178,18 +174,7 @@ def _term_counts(settings: Settings, name: str) -> tuple[Array, Array]:
     return _checked(name, counts, "cluto"), classes
 
 
-def load_documents(settings: Settings, name: str) -> tuple[Array, Array]:
-    """Unit-length tf-idf rows, and classes.
-
-    With fewer documents than terms, the rows are given in a basis of their own span, which keeps
-    every distance and is much narrower.
-    """
+def load_documents(settings: Settings, name: str) -> tuple[Any, Array]:
+    """Unit-length tf-idf rows, as a SciPy CSR array, and classes."""
     counts, classes = _term_counts(settings, name)
-    rows = unit_rows(
-        counts
-        * np.log(len(counts) / np.maximum(np.count_nonzero(counts, axis=0), 1), dtype=np.float32)
-    )
-    if len(rows) < rows.shape[1]:
-        variances, axes = np.linalg.eigh((rows @ rows.T).astype(np.float64))
-        rows = np.ascontiguousarray(axes * np.sqrt(variances.clip(0)), np.float32)
-    return rows, classes
+    return tf_idf(optional_module("scipy.sparse", "sklearn").csr_array(counts)), classes

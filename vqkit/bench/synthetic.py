@@ -1,10 +1,13 @@
 """Seeded synthetic data."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from vqkit.errors import optional_module
 from vqkit.runtime.arrays import Array, spans
+from vqkit.vectors.csr import Csr
 
 
 class Topics:
@@ -29,6 +32,43 @@ class Topics:
             np.matmul(latent, self._basis, out=rows[part])
             rows[part] += rng.random(rows[part].shape, np.float32) - np.float32(0.5)
         return rows
+
+
+def documents(count: int, terms: int, topics: int = 300) -> Any:
+    """Unit-length tf-idf rows, as a SciPy CSR array, of texts with about 150 words.
+
+    Words follow Zipf's law. Over half of a text's are common to all texts. The others come from
+    its topic, that topic's broader field, and a second topic, each with 2,000 words of its own.
+    """
+    rng, fields = np.random.default_rng(0), max(1, topics // 10)
+    own_words = rng.integers(terms // 200, terms, size=(topics + fields, 2000), dtype=np.int32)
+    first, second = rng.choice(topics, (2, count), p=rng.dirichlet(np.full(topics, 2.0)))
+    sources, sizes = (
+        np.stack([first, topics + first % fields, second]),
+        rng.lognormal(4.8, 0.6, count),
+    )
+    sparse, parts = optional_module("scipy.sparse", "sklearn"), []
+    for part in spans(count, 1 << 14):
+        texts = np.repeat(
+            np.arange(part.stop - part.start, dtype=np.int32), sizes[part].astype(int)
+        )
+        kinds = rng.choice(4, len(texts), p=[0.17, 0.15, 0.08, 0.6])
+        ranks = (np.where(kinds == 3, terms, 2000) ** rng.random(len(texts))).astype(np.int32) - 1
+        topical = own_words[sources[kinds % 3, part.start + texts], ranks % 2000]
+        entries = np.ones(len(texts), np.float32), (texts, np.where(kinds == 3, ranks, topical))
+        parts.append(sparse.csr_array(entries, (part.stop - part.start, terms)))
+    return tf_idf(sparse.vstack(parts, "csr"))
+
+
+def tf_idf(counts: Any) -> Any:
+    """A CSR array of term counts, as tf-idf rows of length 1."""
+    rows = counts.astype(np.float32)
+    frequencies = np.maximum(np.bincount(rows.indices, minlength=rows.shape[1]), 1)
+    rows.data *= np.log(rows.shape[0] / frequencies, dtype=np.float32)[rows.indices]
+    rows.data = Csr(
+        rows.indptr.astype(np.int64), rows.indices, rows.data, rows.shape[1]
+    ).unit.values
+    return rows
 
 
 def _blobs(rng: np.random.Generator, count: int, dim: int, blobs: int, spread: float) -> Array:

@@ -48,6 +48,12 @@ def in_blocks(distances: Array, labels: Array) -> Found:
 def with_distances(book: Codebook, vectors: Vectors, labels: Array) -> Found:
     """These labels, each with the squared distance to its center, as `Codebook.nearest` has it."""
     view, centers = book.space.for_labels().view(vectors), book.require_centers()
+    if view.sparse is not None:
+        from vqkit.engine.sparse import labelled_distances  # it loads the compiler
+
+        distances = labelled_distances(view.sparse, centers, labels)
+        yield from in_blocks(distances[:, None], np.asarray(labels)[:, None])
+        return
     for rows in spans(len(labels), min(_BLOCK_LINES, max(1, (1 << 21) // view.dim))):
         gaps = np.subtract(view.read(rows), centers[labels[rows]], dtype=np.float64)
         yield lengths(gaps)[:, None] ** 2, np.asarray(labels[rows])[:, None]

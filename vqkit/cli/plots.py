@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _DRAWN_ROWS = 5000
+_DRAWN_VALUES = 1 << 25  # sparse rows are made dense to be drawn
 _STYLE = {
     "text.parse_math": False,  # users' names stay text
     "axes.formatter.use_mathtext": False,
@@ -84,9 +85,8 @@ def _flatten(points: Array, centers: Array) -> tuple[Array, Array, list[str]]:
 
 
 def draw_clusters(axes: Any, result: Clustering, vectors: Vectors) -> None:
-    ids = np.sort(
-        np.random.default_rng(0).choice(len(vectors), min(len(vectors), _DRAWN_ROWS), replace=False)
-    )
+    count = min(len(vectors), _DRAWN_ROWS, _DRAWN_VALUES // vectors.dim)
+    ids = np.sort(np.random.default_rng(0).choice(len(vectors), count, replace=False))
     book, k = result.codebook, len(result.centers)
     points, centers, names = _flatten(book.space.apply(vectors.read(ids)), book.require_centers())
     colors = optional_module("matplotlib", "plot").colormaps["tab10" if k <= 10 else "tab20"]

@@ -1,6 +1,7 @@
 """The Codebook type: its contents, with a method for each thing that users do with them."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -70,7 +71,7 @@ class Codebook(Contents):
             [[9.0, 8.5]]
         """
         on_block = partial(_assign_block, self.space.for_labels(), self.require_centers())
-        task = RowTask("Assigning", on_block, np.dtype(np.int32), self._search_bytes)
+        task = self._search_task(on_block, np.dtype(np.int32))
         return task.run(self._open(data, key, threads), out, Run(0, threads, memory, progress), ray)
 
     @public
@@ -108,7 +109,7 @@ class Codebook(Contents):
             [("distances", np.float64, (top,)), ("labels", np.int32, (top,))], align=True
         )
         on_block = partial(_nearest_block, self.space.for_labels(), centers, kind)
-        task = RowTask("Assigning", on_block, kind, self._search_bytes)
+        task = self._search_task(on_block, kind)
         vectors = self._open(data, key, threads)
         run = Run(0, threads, memory, progress)
         run.memory.reserve(len(vectors) * kind.itemsize, "keeping the result")  # it is held twice
@@ -222,6 +223,10 @@ class Codebook(Contents):
         vectors = open_vectors(data, key, like=self, threads=threads)
         vectors.require_dim(self.dim, "the codebook")
         return vectors
+
+    def _search_task(self, on_block: Callable[[Vectors, Run], Array], kind: Any) -> RowTask:
+        keeps_zeros = not self.space.arrays()
+        return RowTask("Assigning", on_block, kind, self._search_bytes, keeps_zeros)
 
     @property
     def _search_bytes(self) -> int:

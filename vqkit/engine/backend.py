@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -91,6 +91,9 @@ class Backend(ABC):
     """A float32 weight for each row. It is empty if every row weighs 1."""
     frame: Frame
     run: Run
+    has_costly_centers: ClassVar[bool] = False
+    """Whether a center takes far more work than a row, as it does for sparse rows. The engine then
+    leaves out the steps that handle many centers, or the same ones often."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -163,6 +166,10 @@ class Backend(ABC):
         the most error for each row picked so far, among those with fewer than `most[g]`. Each
         number of the line draws a row of that group by its error, and the best of those is kept.
         """
+
+    def narrowed(self, ids: Array) -> "tuple[Backend, Array] | None":
+        """Some rows with only the columns that they use, and those columns, if that saves work."""
+        return None
 
     def sweep(self, labels: Array, clusters: Clusters, sizes: Array) -> float:
         """Like `move`, but tries every cluster for every row: for tiny problems."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vqkit.engine.backend import Backend
 from vqkit.engine.scorer import Scorer
 from vqkit.kernels.cover import cover_rows
 from vqkit.runtime.arrays import Array, spans
@@ -12,7 +13,7 @@ _BLOCK = 1024  # rows whose error is summed together, so that a draw searches on
 class Coverage:
     """How far each row is from the rows chosen so far."""
 
-    def __init__(self, scorer: Scorer, most_trials: int) -> None:
+    def __init__(self, scorer: Backend, most_trials: int) -> None:
         self._scorer, self._ids = scorer, np.arange(len(scorer), dtype=np.int32)
         padded = -(-len(scorer) // _BLOCK) * _BLOCK
         self._weights = np.zeros(padded, np.float32)
@@ -43,6 +44,14 @@ class Coverage:
 
         def cover(part: slice) -> None:
             ids = self._ids[blocks[part.start].start : blocks[part.stop - 1].stop]
+            if not isinstance(scorer, Scorer):
+                span = slice(part.start * _BLOCK, part.stop * _BLOCK)
+                trials = self._trials[: len(rows), span]
+                found = scorer.distances(table, ids).T
+                np.minimum(found, self._distances[ids], out=trials[:, : len(ids)])
+                weighted = (trials * self._weights[span]).reshape(len(rows), -1, _BLOCK)
+                errors[part] = weighted.sum(axis=2, dtype=np.float64).T
+                return
             cover_rows(
                 scorer.values,
                 scorer.norms,

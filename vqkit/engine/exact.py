@@ -68,6 +68,11 @@ def nearest_few(
     """Each row's `top` nearest centers (int32), and its squared distances from them (float64)."""
     (count, dim), k = vectors.shape, len(centers)
     labels, distances = np.empty((count, top), np.int32), np.empty((count, top))
+    if vectors.sparse is not None:
+        from vqkit.engine.sparse import search_sparse
+
+        search_sparse(vectors.sparse, centers, labels, distances, run)
+        return labels, distances
     work = count * (k * (dim + 32) + 200 * (top + 1) * dim)  # with NumPy's ranking
     if count >= _FEWEST_SCREENED and ("numba" in sys.modules or work > _COMPILER_COST):
         from vqkit.engine.screening import Screen

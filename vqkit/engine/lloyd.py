@@ -1,5 +1,7 @@
 """Lloyd's method on a back end: many small k-means problems at once."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from vqkit import constants
@@ -49,6 +51,13 @@ def divide_groups(
     Group g gets at least one if it has rows, and at most `most[g]`. Returns the clusters, group by
     group, and each group's share.
     """
+    if (narrowed := scorer.narrowed(tiles.ids)) is not None:
+        narrow, columns = narrowed
+        tiles = replace(tiles, ids=narrow.all_ids())
+        clusters, shares = divide_groups(narrow, tiles, most, k, passes, rng)
+        means = np.zeros((k, scorer.dim), scorer.mean_type)
+        means[:, columns] = clusters.means
+        return clusters._replace(means=means), shares
     groups = tiles.row_groups()
     most = most * (cluster_sizes(groups, len(most)) > 0)
     starts = np.sort(scorer.draw_starts(tiles, most, rng.random((k, constants.START_TRIES))))

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from vqkit.engine import precision
+from vqkit.engine.backend import Backend
 from vqkit.engine.exact import nearest
 from vqkit.engine.scorer import Scorer
+from vqkit.engine.sparse import SparseScorer
 from vqkit.engine.sums import Sums, sum_rows
 from vqkit.errors import InputError
-from vqkit.runtime.arrays import NOTHING, Array, read_only, row_blocks
+from vqkit.runtime.arrays import NOTHING, Array, read_only, row_blocks, row_products
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.space import lengths
@@ -26,6 +28,10 @@ def _numbers(chosen: Array | list[int]) -> Array:
 
 def _split_across(vectors: Vectors, mean: Array, run: Run) -> Array:
     """Which rows lie on the same side of their mean as the farthest one."""
+    if (sparse := vectors.sparse) is not None:
+        farthest = (sparse.norms - 2 * sparse.times(mean)).argmax()
+        direction = vectors.read(np.array([farthest]))[0] - mean
+        return np.asarray(sparse.times(direction) > row_products(mean, direction))
     blocks = row_blocks(*vectors.shape)
     radii = np.concatenate(run.map(lambda rows: lengths(vectors.read(rows) - mean), blocks))
     direction = vectors.read(np.array([radii.argmax()]))[0] - mean
@@ -49,6 +55,7 @@ class Rows:
         self._array: Array | None = None
         self._codes: Scorer | None = None
         self._scorers: dict[int, Scorer] = {}
+        self._dense: Rows | None = None
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -58,11 +65,27 @@ class Rows:
         """The number of columns."""
         return self.vectors.dim
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether only the non-zeros are held. A plugin without `takes_sparse` never sees that."""
+        return self.vectors.sparse is not None
+
+    def dense(self, user: str) -> "Rows":
+        """These rows with their zeros filled in, for the plugin that is called `user`."""
+        if self.is_sparse and self._dense is None:
+            work = f"{user} doesn't take sparse rows, and making {len(self):,} of them dense"
+            remedy = "Or use the default methods, which take them as they are, or a smaller sample"
+            self._run.memory.require(5 * len(self) * self.dim, work, remedy)  # with their codes
+            vectors = ArrayVectors(self.vectors.load(self._run), self.vectors.name)
+            self._dense = Rows(vectors, self._run, self.weights, self.unit_centers)
+        return self._dense or self
+
     def array(self) -> Array:
         """All rows as a read-only float32 array, without NaN or infinity."""
         if self._array is None:
             self._array = read_only(self.vectors.load(self._run))
-            self.vectors = ArrayVectors(self._array, self.vectors.name)
+            if not self.is_sparse:
+                self.vectors = ArrayVectors(self._array, self.vectors.name)
         return self._array
 
     def at(self, ids: Array | list[int]) -> Array:
@@ -120,11 +143,13 @@ class Rows:
                     heapq.heappush(queue, (-halves.errors[side], j, halves.means[side]))
         return labels
 
-    def scorer(self, k: int) -> Scorer:
-        """The rows for fast scoring: in eight bits if that is precise enough for k clusters.
+    def scorer(self, k: int) -> Backend:
+        """The rows for fast scoring: sparse, or in eight bits if that will do for k clusters.
 
         Every back end for training is made here.
         """
+        if self.is_sparse:
+            return self._sparse_scorer
         if k not in self._scorers:
             coded = precision.is_worth_coding(*self.vectors.shape) and self._coded_scorer(k)
             self._scorers[k] = coded or self.float_scorer
@@ -135,6 +160,11 @@ class Rows:
         """The rows for scoring in float32."""
         frame = precision.float_frame(self.array(), self.unit_centers)
         return precision.float_scorer(self.array(), self._weights, frame, self._run)
+
+    @cached_property
+    def _sparse_scorer(self) -> SparseScorer:
+        assert self.vectors.sparse is not None
+        return SparseScorer.of(self.vectors.sparse, self._weights, self.unit_centers, self._run)
 
     @property
     def _weights(self) -> Array:

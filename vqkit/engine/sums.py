@@ -1,13 +1,16 @@
 """Exact means and squared errors of labelled rows, from their original values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from vqkit.engine.tiles import Tiles, cluster_sizes
 from vqkit.kernels.means import absorb_rows, merge_clusters
-from vqkit.runtime.arrays import NOTHING, Array, read_only, row_blocks, spans
+from vqkit.kernels.sparse import sum_clusters
+from vqkit.runtime.arrays import NOTHING, Array, read_only, row_blocks, row_products, spans
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
+from vqkit.vectors.csr import Csr
 from vqkit.vectors.space import unit_rows
 
 _STRIPES = 8
@@ -62,19 +65,38 @@ class Sums(NamedTuple):
         """The mean of all rows, if it is so far from the origin that faiss would lose precision."""
         total = self.masses.sum()
         mean = np.einsum("j,jd->d", self.masses / total, self.means)
-        return mean.astype(np.float32) if mean @ mean > 200 * self.errors.sum() / total else None
+        is_far = row_products(mean, mean) > 200 * self.errors.sum() / total
+        return mean.astype(np.float32) if is_far else None
 
     def distortion(self, centers: Array) -> float:
         """The weighted mean squared distance from a row to its cluster's center."""
-        gaps = self.means - centers
-        return float(
-            (self.errors.sum() + (self.masses * np.vecdot(gaps, gaps)).sum()) / self.masses.sum()
-        )
+        blocks = (self.means[part] - centers[part] for part in row_blocks(*centers.shape))
+        offsets = np.concatenate([row_products(gaps, gaps) for gaps in blocks])
+        return float((self.errors.sum() + (self.masses * offsets).sum()) / self.masses.sum())
+
+
+def sum_sparse(
+    rows: Csr, ids: Array, labels: Array, k: int, weights: Array, run: Run, kind: Any = np.float64
+) -> Sums:
+    """Sum sparse row `ids[i]` into cluster `labels[i]`, with means of the type `kind`."""
+    ordered, arrays = Tiles.grouped(ids, labels, k).ids, rows.arrays
+    bounds = np.concatenate([[0], np.cumsum(cluster_sizes(labels, k))])
+    sums = Sums(np.zeros((k, rows.dim), kind), *np.zeros((2, k)))
+
+    def sum_part(part: slice) -> None:
+        own = bounds[part.start : part.stop + 1]
+        sum_clusters(arrays, weights, ordered, own, *(values[part] for values in sums))
+
+    run.map(sum_part, run.split(k, 4 * len(ids) * len(rows.values) / max(1, len(rows))))
+    return sums
 
 
 def sum_rows(vectors: Vectors, labels: Array, k: int, weights: Array | None, run: Run) -> Sums:
     """Sum the rows by label. Fixed stripes of rows are summed apart and merged in order."""
     count, dim = vectors.shape
+    if vectors.sparse is not None:
+        ids, weights = np.arange(count, dtype=np.int32), NOTHING if weights is None else weights
+        return sum_sparse(vectors.sparse, ids, np.asarray(labels, np.int32), k, weights, run)
     blocks = row_blocks(count, dim)
     # A stripe costs a table of means, so each must have several times more rows than that.
     stripes = min(_STRIPES, len(blocks), count // (64 * k), _STRIPE_BYTES // (8 * k * dim))

@@ -53,6 +53,17 @@ def checked_partition(kind: str, plugin: object, result: Any, rows: Rows, k: int
     return replace(result, centers=centers, labels=labels, details=details, history=history)
 
 
+def takes_sparse(plugin: object) -> bool:
+    return bool(getattr(plugin, "takes_sparse", False))
+
+
+def _rows_for(plugin: object, rows: Rows) -> Rows:
+    """The rows in a form that the plugin takes."""
+    if takes_sparse(plugin) or not rows.is_sparse:
+        return rows
+    return rows.dense(installed().name_of(plugin))
+
+
 @dataclass(frozen=True)
 class _GuardedSeeder:
     seeder: Seeder
@@ -61,18 +72,20 @@ class _GuardedSeeder:
         return getattr(self.seeder, name)  # whatever else it offers
 
     def seed(self, rows: Rows, k: int, run: Run) -> Partition:
+        rows = _rows_for(self.seeder, rows)
         return checked_partition("seeder", self.seeder, self.seeder.seed(rows, k, run), rows, k)
 
 
 def refine(refiner: Refiner, rows: Rows, k: int, seeder: Seeder, run: Run) -> Partition:
     """Run a refiner with a seeder, and check what each returns."""
     guarded = seeder if isinstance(seeder, _GuardedSeeder) else _GuardedSeeder(seeder)
+    rows = _rows_for(refiner, rows)
     return checked_partition("refiner", refiner, refiner.refine(rows, k, guarded, run), rows, k)
 
 
 def choose_k(seeder: Seeder, rows: Rows, run: Run) -> int:
     assert isinstance(seeder, ChoosesK)
-    k: Any = seeder.choose_k(rows, run)
+    k: Any = seeder.choose_k(_rows_for(seeder, rows), run)
     if not (isinstance(k, int | np.integer) and 1 <= k <= len(rows)):
         raise _broken("seeder", seeder, f"chose k = {k!r}, not a number from 1 to {len(rows)}")
     return int(k)

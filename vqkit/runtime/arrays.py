@@ -31,6 +31,12 @@ def squarable_scale(magnitude: float, always: bool = False) -> float:
     return 2.0 ** min(-round(math.log2(magnitude)), 126)
 
 
+def row_products(left: Array, right: Array) -> Array:
+    """`np.vecdot`. BLAS would share a long float64 row among threads, and round by their number."""
+    is_long = left.shape[-1] > 10_000 and left.dtype == np.float64
+    return np.asarray(np.einsum("...d,...d", left, right) if is_long else np.vecdot(left, right))
+
+
 def middle_of(points: Array) -> Array:
     """A point amid most of these: each column's median over a few. Far ones don't drag it away."""
     some = points[:: -(-len(points) // 32)]

@@ -28,7 +28,13 @@ from vqkit.training.passes import (
     label_all,
     quick_placer,
 )
-from vqkit.training.sampling import MAX_K, is_worth_checking, sample_size, with_far_rows
+from vqkit.training.sampling import (
+    MAX_K,
+    is_worth_checking,
+    sample_size,
+    sparse_sample_size,
+    with_far_rows,
+)
 from vqkit.vectors.base import Vectors
 
 _MOST_SAMPLES = 4  # each finds far rows on a finer scale than the last, and two are usual
@@ -108,7 +114,12 @@ def checked_k(job: Job, k: int | None) -> int | None:
 def _fit_sample(job: Job, k: int | None) -> Fit:
     """Train on a sample, which for a small input is all of it. `k` is from `checked_k`."""
     count, dim = job.vectors.shape
-    size = sample_size(count, k or 1, dim, job.options.sample, job.run.memory)
+    asked, memory = job.options.sample, job.run.memory
+    if (sparse := job.space.view(job.vectors).sparse) is None:
+        size = sample_size(count, k or 1, dim, asked, memory)
+    else:
+        stays_sparse = guard.takes_sparse(job.seeder) and guard.takes_sparse(job.refiner)
+        size = sparse_sample_size(sparse, k or 1, asked, memory, stays_sparse)
     job.load_if_small()
     return _fit(job, k, *job.sample(size, "sample"))
 

@@ -80,7 +80,8 @@ def cluster(
             4 * count * job.vectors.dim,
             max(BLOCK_BYTES, 32 * (k or 1) * job.vectors.dim) * (5 if job.vectors.grain else 1),
         )
-        job.run.memory.require(block, "labelling a block of rows")
+        if job.space.view(job.vectors).sparse is None:
+            job.run.memory.require(block, "labelling a block of rows")
         fit = capped_clusters(job, k, out) if is_capped(job) else fit_clusters(job, k, exact, out)
         book, centers = fit.codebook(job), fit.centers.copy()
         if job.space.arrays():

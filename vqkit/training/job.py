@@ -23,6 +23,7 @@ from vqkit.training.stream import StreamSample, sample_stream, stream_sample_siz
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.opening import Data, open_stream, open_vectors
 from vqkit.vectors.space import Space, lengths
+from vqkit.vectors.sparse import SparseVectors
 from vqkit.vectors.streams import is_stream
 from vqkit.vectors.tensors import as_array
 from vqkit.vectors.values import side_columns
@@ -36,6 +37,8 @@ class GivenCenters:
     """The seeder behind `init=`."""
 
     centers: Array
+
+    takes_sparse = True
 
     def seed(self, rows: Rows, k: int, run: Run) -> Partition:
         if k != len(self.centers):
@@ -176,7 +179,10 @@ class Job:
         if self.space.unit_centers and not self.space.normalize:
             # The sum of inner products is that of the directions, weighted by length.
             view = self.space.view(sample)
-            found = self.run.map(lambda rows: lengths(view.read(rows)), row_blocks(*view.shape))
+            if view.sparse is None:
+                found = self.run.map(lambda rows: lengths(view.read(rows)), row_blocks(*view.shape))
+            else:
+                found = [np.sqrt(view.sparse.norms)]
             weights = normalized_weights(
                 np.concatenate(found) * (1 if weights is None else weights)
             )
@@ -206,7 +212,11 @@ def _require_precision(vectors: Vectors) -> None:
     """Refuse rows whose differences would be lost in float32."""
     if np.can_cast(vectors.dtype, np.float32):
         return
-    stored = vectors[:: -(-len(vectors) // 128)].astype(np.float64)
+    if isinstance(vectors, SparseVectors):
+        some = vectors.entries.take(np.arange(0, len(vectors), -(-len(vectors) // 16)))
+        stored = some.narrowed()[0].dense().astype(np.float64)
+    else:
+        stored = vectors[:: -(-len(vectors) // 128)].astype(np.float64)
     with np.errstate(all="ignore"):  # values that aren't finite are named when they are read
         unit = np.abs(stored).max()
         lost, spread = (

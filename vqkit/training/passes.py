@@ -11,13 +11,14 @@ from vqkit import constants
 from vqkit.engine.exact import nearest, nearest_few
 from vqkit.engine.labelling.placer import Placer, plan_placing
 from vqkit.engine.sums import Sums, sum_rows
-from vqkit.runtime.arrays import Array
+from vqkit.runtime.arrays import Array, even_spans
 from vqkit.runtime.output import PathLike, collect
 from vqkit.runtime.run import Run
 from vqkit.training.job import Job
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.space import Space
 from vqkit.vectors.views import Subset
+from vqkit.workers.local import SPARSE_BLOCK_ROWS
 
 
 class FarRows(NamedTuple):
@@ -101,6 +102,12 @@ def _joined(blocks: list[slice], parts: list[FarRows]) -> FarRows:
     return FarRows(np.concatenate(ids), np.concatenate([part.stakes for part in parts]))
 
 
+def _blocks(job: Job, placer: Placer) -> list[slice]:
+    if job.space.view(job.vectors).sparse is None:
+        return placer.blocks(len(job.vectors))
+    return even_spans(len(job.vectors), SPARSE_BLOCK_ROWS)
+
+
 def quick_placer(job: Job, centers: Array, rough: bool = False) -> Placer:
     return plan_placing(job.space.for_labels().view(job.vectors), centers, job.workers, rough)
 
@@ -109,7 +116,7 @@ def far_rows(job: Job, centers: Array, watch: Watch) -> FarRows:
     """Find the far rows of the input, without labelling the others with care."""
     placer = quick_placer(job, centers, rough=True)
     blocks, task = (
-        placer.blocks(len(job.vectors)),
+        _blocks(job, placer),
         partial(_far_in_block, job.space, placer, watch),
     )
     return _joined(blocks, list(job.workers.map_blocks(task, job.vectors, blocks, "Checking")))
@@ -126,7 +133,7 @@ def label_all(
     """Label every row that isn't `known`, and sum up the clusters. Kept labels may go to `out`."""
     k, count = len(placer.centers), len(job.vectors)
     sums, sizes, far = Sums.zeros(*placer.centers.shape), np.zeros(k, np.int64), []
-    task, blocks = partial(label_block, job.space, placer, watch), placer.blocks(count)
+    task, blocks = partial(label_block, job.space, placer, watch), _blocks(job, placer)
 
     def labelled_blocks() -> Iterator[Array]:
         for labels, block_sums, block_far in job.workers.map_blocks(

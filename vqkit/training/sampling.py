@@ -6,10 +6,12 @@ from vqkit import constants
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.memory import Memory
+from vqkit.vectors.csr import Csr
 
 MAX_K = 1 << 24
 MAX_TRAINING_ROWS = 1 << 30  # the kernels number rows with int32
 _FEWEST_ROWS_PER_CENTER = 16  # a memory limit that allows fewer is refused
+_SPARSE_CENTER_BYTES = 48  # for each column, in all the forms that a center has at once
 
 
 def table_bytes(k: int, dim: int) -> int:
@@ -24,8 +26,7 @@ def asked_rows(sample: int | str | None, count: int) -> int | None:
     return count if sample == "all" else int(sample)
 
 
-def sample_size(count: int, k: int, dim: int, sample: int | str | None, memory: Memory) -> int:
-    """How many rows to train on. It depends on these arguments alone, not on the machine."""
+def _wanted_rows(count: int, k: int, dim: int, sample: int | str | None) -> int:
     if sample is None:
         # Few centers get more rows each, while that costs only milliseconds.
         size = max(
@@ -38,7 +39,28 @@ def sample_size(count: int, k: int, dim: int, sample: int | str | None, memory: 
             raise InputError(f"a sample of {size:,} rows is too small for k = {k:,} centers")
         if size > MAX_TRAINING_ROWS:
             raise InputError(f"a sample can have {MAX_TRAINING_ROWS:,} rows at most, not {size:,}")
+    return size
 
+
+def sparse_sample_size(
+    rows: Csr, k: int, sample: int | str | None, memory: Memory, stays_sparse: bool
+) -> int:
+    """How many sparse rows to train on: all of them, unless a plugin will make them dense.
+
+    A sample would meet most columns too seldom to tell their means.
+    """
+    size = _wanted_rows(len(rows), k, rows.dim, sample or ("all" if stays_sparse else None))
+    # The rows, their values at length 1 or shifted, and a copy of the sample with its index.
+    row_bytes = rows.nbytes * (1.5 + 2 * size / len(rows) * (size < len(rows))) + 128 * size
+    work = f"training {k:,} centers of {rows.dim:,} columns on {size:,} sparse rows"
+    remedy = "Or use fewer centers or columns"
+    memory.require(row_bytes + k * (_SPARSE_CENTER_BYTES * rows.dim + 4 * k), work, remedy)
+    return size
+
+
+def sample_size(count: int, k: int, dim: int, sample: int | str | None, memory: Memory) -> int:
+    """How many rows to train on. It depends on these arguments alone, not on the machine."""
+    size = _wanted_rows(count, k, dim, sample)
     # Within a limit there must be room for float32 rows, in case eight bits aren't enough.
     row_bytes = (dim if memory.limit is None else 5 * dim) + 128
     if sample is None and memory.limit is not None:

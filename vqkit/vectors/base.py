@@ -10,6 +10,7 @@ import numpy as np
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array, read_only, row_blocks, spans
 from vqkit.runtime.run import Run
+from vqkit.vectors.csr import Csr
 
 Selection = slice | Array
 """Which rows to read: a slice with a start, a stop and no step, or row numbers."""
@@ -126,6 +127,11 @@ class Vectors(ABC):
 
     def in_memory(self) -> Array | None:
         """All rows, if they already lie in memory as one C-ordered float32 array."""
+        return None
+
+    @property
+    def sparse(self) -> Csr | None:
+        """All rows by their non-zeros, if they are held so and are best worked on so."""
         return None
 
     def gather(self, rows: Selection) -> Array:

@@ -21,7 +21,7 @@ READERS = {
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow.open_arrow"),
     ".lance": "lance.open_lance",
     ".npy": "numpy_files.NpyVectors",
-    ".npz": "numpy_files.NpzVectors",
+    ".npz": "numpy_files.open_npz",
     ".safetensors": "safetensors.SafetensorsVectors",
 }
 KINDS = ", ".join(sorted(READERS))

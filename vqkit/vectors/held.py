@@ -12,6 +12,7 @@ from vqkit.vectors.base import ArrayVectors, Selection, Vectors
 from vqkit.vectors.held_tables import held_table
 from vqkit.vectors.request import Request, key_advice
 from vqkit.vectors.shards import join_shards
+from vqkit.vectors.sparse import MatrixVectors, is_sparse
 from vqkit.vectors.tables.reader import TableVectors
 from vqkit.vectors.tensors import as_array, is_tensor, tensor_bits, widen_bfloat16
 from vqkit.vectors.views import with_key
@@ -34,6 +35,8 @@ class _Bfloat16Vectors(ArrayVectors):
 def held_vectors(data: Any, request: Request, name: str = _NAME) -> Vectors:
     if isinstance(data, Vectors):
         return with_key(data, request)
+    if is_sparse(data):
+        return with_key(MatrixVectors(data, name), request)
     if isinstance(data, list | tuple) and data:
         if isinstance(data[0], Mapping):
             data = _as_columns(data, name)

@@ -1,6 +1,7 @@
 """Several files or batches read as one."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
 from vqkit.vectors.base import Selection, Vectors, split_selection
+from vqkit.vectors.csr import Csr
 from vqkit.vectors.request import Request
+from vqkit.vectors.sparse import SparseVectors
 
 
 def join_shards(
@@ -46,6 +49,14 @@ class Shards(Vectors):
     def stored(self, rows: Selection) -> Array:
         blocks = [part.stored(piece) for part, piece in self._pieces(rows)]
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+    @cached_property
+    def sparse(self) -> Csr | None:
+        parts = [part.entries for part in self._parts if isinstance(part, SparseVectors)]
+        if len(parts) < len(self._parts):
+            return None
+        rows = Csr.joined(parts)
+        return rows if rows.is_thin else None
 
     def locate(self, row: int) -> str:
         number = self._part_of(row)

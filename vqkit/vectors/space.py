@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vqkit.errors import InputError
-from vqkit.runtime.arrays import Array
+from vqkit.runtime.arrays import Array, row_products
 from vqkit.runtime.faiss_loader import times_transposed
 from vqkit.vectors.base import Vectors
+from vqkit.vectors.sparse import SparseVectors
 from vqkit.vectors.views import Transformed
 
 
 def lengths(rows: Array) -> Array:
     """Each row's Euclidean length, as float64. Right also where its square overflows float32."""
     with np.errstate(over="ignore", invalid="ignore"):
-        squares: Array = np.vecdot(rows, rows).astype(np.float64)
+        squares: Array = row_products(rows, rows).astype(np.float64)
         extreme = ~((squares > 1e-30) & (squares < 1e37))
         if extreme.any():
             squares[extreme] = np.square(rows[extreme], dtype=np.float64).sum(axis=1)
@@ -99,4 +100,6 @@ class Space:
         """The vectors in this space, still read lazily."""
         if not self.normalize and not self.arrays():
             return vectors
+        if not self.arrays() and vectors.sparse is not None:
+            return SparseVectors(vectors.sparse.unit, vectors.name)
         return Transformed(vectors, self.apply, self.output_dim(vectors.dim))

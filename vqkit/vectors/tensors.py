@@ -61,7 +61,7 @@ def tensor_bits(tensor: Any, name: str) -> tuple[Array, bool]:
 
 def as_array(data: Any, name: str = "the data") -> Array:
     if hasattr(data, "toarray"):
-        raise InputError(f"{name} is a sparse matrix. Pass it as a dense one: data.toarray()")
+        return np.asarray(data.toarray())
     if is_tensor(data):
         bits, is_bfloat16 = tensor_bits(data, name)
         return widen_bfloat16(bits) if is_bfloat16 else bits

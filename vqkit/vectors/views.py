@@ -1,6 +1,7 @@
 """Vectors that are made from other vectors, as lazily."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
 from vqkit.vectors.base import Selection, Vectors, shifted
+from vqkit.vectors.csr import Csr
 from vqkit.vectors.request import Request, key_columns, listed, match_columns
 
 
@@ -30,6 +32,11 @@ class Subset(Vectors):
     def in_memory(self) -> Array | None:
         held = self._source.in_memory()
         return held[self._ids] if held is not None and isinstance(self._ids, slice) else None
+
+    @cached_property
+    def sparse(self) -> Csr | None:
+        rows = self._source.sparse
+        return None if rows is None else rows.take(self._ids)
 
     def stored(self, rows: Selection) -> Array:
         return self._source.gather(self._in_source(rows))

@@ -12,6 +12,8 @@ Value = TypeVar("Value")
 
 BLOCK_BYTES = 1 << 26
 """About the memory that one block of rows takes while it is worked on."""
+SPARSE_BLOCK_ROWS = 1 << 20
+"""Sparse rows are in memory already, and each block of them pays for a table of the centers."""
 
 
 class Workers:

@@ -11,6 +11,7 @@ from vqkit.runtime.arrays import Array, spans
 from vqkit.runtime.output import collect
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import ArrayVectors, Selection, Vectors
+from vqkit.vectors.sparse import SparseVectors
 from vqkit.vectors.views import Subset
 from vqkit.workers.local import Value, Workers, cut
 
@@ -28,6 +29,12 @@ def _run_task(task: Callable[..., Any], vectors: Vectors, rows: Selection, *per_
 
 def _load(vectors: Vectors, run: Run) -> Array:
     return vectors.load(run)
+
+
+def _excerpt(vectors: Vectors, rows: Selection) -> Vectors:
+    if vectors.sparse is None:
+        return ArrayVectors(vectors.read(rows), vectors.name)
+    return SparseVectors(vectors.sparse.take(rows), vectors.name)
 
 
 class RayWorkers(Workers):
@@ -87,7 +94,7 @@ class RayWorkers(Workers):
                 for rows, per_row in jobs:
                     source, selection = shared_vectors, rows
                     if source is None:  # rows that only this process has travel with the task
-                        source = ArrayVectors(vectors.read(rows), vectors.name)
+                        source = _excerpt(vectors, rows)
                         selection = slice(0, len(source))
                     pending.append(self._remote.remote(shared_task, source, selection, *per_row))
                     if len(pending) >= window:

@@ -9,7 +9,7 @@ from vqkit.runtime.arrays import Array, even_spans
 from vqkit.runtime.output import PathLike, check_npy_output, collect
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
-from vqkit.workers.local import BLOCK_BYTES, Workers
+from vqkit.workers.local import BLOCK_BYTES, SPARSE_BLOCK_ROWS, Workers
 from vqkit.workers.ray import RayWorkers
 
 
@@ -28,6 +28,8 @@ class RowTask:
     """Of one row's value, which may be a subarray."""
     table_bytes: int
     """The memory that the task needs whatever the number of rows."""
+    takes_sparse: bool = False
+    """Whether it works on sparse rows without making them dense."""
 
     def run(self, vectors: Vectors, out: PathLike | None, run: Run, ray: str | None) -> Array:
         """Every row's value, in memory or streamed to the .npy file `out`."""
@@ -38,11 +40,13 @@ class RowTask:
                 run.memory.reserve(count * self.dtype.itemsize, "keeping the result", remedy)
             else:
                 check_npy_output(out, vectors.files())
-            working = min(4 * BLOCK_BYTES, 16 * count * dim) + self.table_bytes
-            run.memory.require(working, self.title.lower())
-            blocks = even_spans(
-                count, max(1, BLOCK_BYTES // (4 * dim + 64 + 2 * self.dtype.itemsize))
-            )
+            working, beside = min(4 * BLOCK_BYTES, 16 * count * dim), 64 + 2 * self.dtype.itemsize
+            block_rows = BLOCK_BYTES // (4 * dim + beside)
+            if self.takes_sparse and vectors.sparse is not None:
+                block_rows = min(SPARSE_BLOCK_ROWS, BLOCK_BYTES // beside)
+                working = 2 * vectors.sparse.nbytes + min(count, block_rows) * beside
+            run.memory.require(working + self.table_bytes, self.title.lower())
+            blocks = even_spans(count, max(1, block_rows))
             with start_workers(run, ray) as workers:
                 values = workers.map_blocks(self.on_block, vectors, blocks, self.title)
                 return collect(values, (count, *self.dtype.shape), self.dtype.base, out)

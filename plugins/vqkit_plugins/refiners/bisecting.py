@@ -34,6 +34,8 @@ class _Split(NamedTuple):
 class _Start:
     partition: Partition
 
+    takes_sparse = True
+
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
         return self.partition
 
@@ -54,6 +56,7 @@ class Bisecting:
     then: Refiner | None = option(None, "a refiner to run over all clusters afterwards")
 
     seeds_parts = True
+    takes_sparse = True
 
     def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
         if getattr(self.then, "seeds_parts", False):
@@ -134,7 +137,9 @@ class Bisecting:
             part = rows.take(leaf.ids)
             return seeder.seed(part, 2, run.child(leaf.number)).centers_for(part, 2)
 
-        if hasattr(seeder, "seed_pairs"):
+        if hasattr(seeder, "seed_pairs") and (
+            getattr(seeder, "takes_sparse", False) or not rows.is_sparse
+        ):
             means = seeder.seed_pairs(scorer, members)
             if means.shape != (2 * len(leaves), rows.dim):
                 raise vqkit.PluginError(f"seed_pairs gave means of the shape {means.shape}")

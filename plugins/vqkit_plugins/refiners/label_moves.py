@@ -174,12 +174,37 @@ def _change_units(means: Array, low: Array, scale: float, changed: Array) -> Non
             changed[j, column] = (means[j, column] - low[column]) * scale
 
 
+def _draw_order(
+    count: int, k: int, takes_first: bool, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The rows in a fresh random order, and the cluster that each tries first."""
+    return rng.permutation(count).astype(np.int32), rng.integers(
+        k if takes_first else 1, size=count
+    )
+
+
+def _visit_sparse(
+    scorer: vqkit.SparseScorer,
+    labels: Array,
+    clusters: vqkit.Clusters,
+    sizes: Array,
+    rng: np.random.Generator,
+    takes_first: bool,
+) -> float:
+    """One pass over sparse rows, which need no screen. Returns its gain."""
+    order, begins = _draw_order(len(scorer), len(sizes), takes_first, rng)
+    return scorer.visit(order, begins.astype(np.int32), labels, clusters, sizes, None, takes_first)
+
+
 class _Visitor:
     """Makes passes. While one batch's rows move, other threads screen the next."""
 
     def __init__(self, rows: vqkit.Rows, state: tuple[Array, ...], run: vqkit.Run) -> None:
         self._state, self._means, self._run, k = state, state[1], run, len(state[1])
-        self._exact, self._rough = rows.float_scorer, rows.scorer(k).off_sphere()
+        self._exact, self._rough = (
+            rows.float_scorer,
+            cast(vqkit.Scorer, rows.scorer(k)).off_sphere(),
+        )
         # Means drift within a batch by about its share of the rows, which widens the screen.
         size = int(np.clip(len(rows) // 10, 128, max(128, (1 << 21) // k)))
         self._batches = vqkit.spans(len(rows), size)
@@ -219,8 +244,7 @@ class _Visitor:
     def visit_all(self, takes_first: bool) -> float:
         """One pass, in a fresh random order. Returns its gain."""
         exact, run, batches = self._exact, self._run, self._batches
-        order = run.rng.permutation(len(exact)).astype(np.int32)
-        begins = run.rng.integers(len(self._means) if takes_first else 1, size=len(order))
+        order, begins = _draw_order(len(exact), len(self._means), takes_first, run.rng)
         screen, tasks = self._prepare(order[batches[0]], 0)
         run.map(operator.call, tasks)
         gain = 0.0
@@ -253,19 +277,24 @@ class _Visitor:
 class _LabelMoves:
     passes: int = option(100, "the most passes", least=1)
     takes_first: ClassVar[bool]
+    takes_sparse = True
 
     def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
         start = seeder.seed(rows, k, run)
         labels = rows.fill_empty(start.labels_for(rows), k).copy()
-        exact = rows.float_scorer
+        exact = rows.scorer(k) if rows.is_sparse else rows.float_scorer
         clusters = exact.clusters(
             np.arange(len(rows), dtype=np.int32), labels, k, idle=exact.points(np.zeros(k, int))
         )
-        state = labels, clusters.means, clusters.masses, vqkit.cluster_sizes(labels, k)
-        visitor, error, history = _Visitor(rows, state, run), exact.error(clusters), []
+        sizes, error, history = vqkit.cluster_sizes(labels, k), exact.error(clusters), []
+        visit_all: Callable[[bool], float]
+        if isinstance(exact, vqkit.SparseScorer):
+            visit_all = partial(_visit_sparse, exact, labels, clusters, sizes, run.rng)
+        else:
+            visit_all = _Visitor(rows, (labels, *clusters[:2], sizes), run).visit_all
         with run.progress("Training", self.passes) as advance:
             for _ in range(self.passes):
-                gain = visitor.visit_all(self.takes_first)
+                gain = visit_all(self.takes_first)
                 error = max(0.0, error - gain)
                 history.append(error / clusters.masses.sum() / exact.frame.scale**2)
                 if gain == 0:

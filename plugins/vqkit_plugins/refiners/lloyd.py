@@ -15,9 +15,12 @@ class Lloyd:
 
     passes: int = option(300, "the most passes", least=1)
 
+    takes_sparse = True
+
     def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
         start = seeder.seed(rows, k, run)
-        rows.array()  # every pass reads all rows twice
+        if not rows.is_sparse:
+            rows.array()  # every pass reads all rows twice
         centers, labels, history = start.centers_for(rows, k), np.full(len(rows), -1), []
         with run.progress("Training", self.passes) as advance:
             for _ in range(self.passes):

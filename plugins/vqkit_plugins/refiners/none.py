@@ -10,5 +10,7 @@ from vqkit import Partition
 class NoRefiner:
     """Keep what the seeder gives."""
 
+    takes_sparse = True
+
     def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
         return seeder.seed(rows, k, run)

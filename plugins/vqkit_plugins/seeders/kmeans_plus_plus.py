@@ -15,6 +15,8 @@ class KMeansPlusPlus:
         None, "draws for each center: 2 + ln k by default, 1 as first published", least=1, most=1024
     )
 
+    takes_sparse = True
+
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
         trials = self.trials or 2 + int(math.log(k))
         coverage, chosen = vqkit.Coverage(rows.scorer(k), trials), []

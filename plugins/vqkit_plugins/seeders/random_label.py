@@ -10,5 +10,7 @@ from vqkit import Partition
 class RandomLabel:
     """Deal the rows to the clusters at random. No center is searched for."""
 
+    takes_sparse = True
+
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
         return Partition(labels=run.rng.permutation(len(rows)) % k)

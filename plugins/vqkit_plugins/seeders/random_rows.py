@@ -10,6 +10,8 @@ from vqkit import Partition
 class RandomRows:
     """Take k random rows as centers, drawn by weight."""
 
+    takes_sparse = True
+
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
         if rows.weights is None:
             return Partition(rows.at(run.rng.choice(len(rows), k, replace=False)))

@@ -80,7 +80,8 @@ class Placer:
 def plan_placing(vectors: Vectors, centers: Array, workers: Workers, rough: bool = False) -> Placer:
     """The quickest way to label these rows that passes an audit or, if `rough`, comes near."""
     (count, dim), run = vectors.shape, workers.run
-    if count <= 3 * _AUDITED_ROWS or count * len(centers) * (dim + 1) <= _EXACT_UP_TO:
+    is_small = count <= 3 * _AUDITED_ROWS or count * len(centers) * (dim + 1) <= _EXACT_UP_TO
+    if is_small or vectors.sparse is not None:
         return Placer(centers)
     ids = np.sort(run.child("audit").rng.choice(count, _AUDITED_ROWS, replace=False))
     sample = workers.take(vectors, ids).load(run)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from vqkit.kernels.descent import descend
-from vqkit.runtime.arrays import Array, middle_of, row_blocks
+from vqkit.kernels.sparse import descend_rows
+from vqkit.runtime.arrays import Array, middle_of, row_blocks, row_products, spans
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 from vqkit.vectors.space import unit_rows
@@ -41,11 +42,17 @@ class Descent:
         left, right = np.asarray(tree.centers, np.float64).transpose(1, 0, 2)
         self._origin = middle_of(left).astype(np.float32)  # products lose digits far from it
         self._normals = unit_rows(right - left)
-        self._offsets = np.vecdot((left + right) / 2 - self._origin, self._normals).astype("f4")
+        self._offsets = row_products((left + right) / 2 - self._origin, self._normals).astype("f4")
         self._children = np.ascontiguousarray(tree.children, np.int32)
 
     def labels(self, vectors: Vectors, run: Run) -> Array:
         labels = np.empty(len(vectors), np.int32)
+        if vectors.sparse is not None:
+            offsets = self._offsets + np.einsum("jd,d->j", self._normals, self._origin, dtype="f8")
+            arrays, planes = vectors.sparse.arrays, (self._normals, offsets, self._children)
+            parts = spans(len(vectors), 1 << 14)
+            run.map(lambda rows: descend_rows(arrays, rows.start, *planes, labels[rows]), parts)
+            return labels
 
         def label_block(rows: slice) -> None:
             shifted = vectors.read(rows, check=False) - self._origin

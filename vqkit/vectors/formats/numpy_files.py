@@ -8,12 +8,16 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from vqkit.errors import NUMPY_FAULTS, InputError, reading
+from vqkit.errors import NUMPY_FAULTS, InputError, optional_module, reading
 from vqkit.runtime.arrays import Array
 from vqkit.vectors.axes import choose_array, rows_by_columns, split_width
+from vqkit.vectors.base import Vectors
 from vqkit.vectors.mapped import MappedVectors
 from vqkit.vectors.request import Request, find_name
+from vqkit.vectors.sparse import MatrixVectors
 from vqkit.vectors.spool import Spool
+
+_SPARSE_ARRAYS = {"format", "shape", "data", "indices", "indptr", "row", "col", "coords", "offsets"}
 
 
 class _Header(NamedTuple):
@@ -51,7 +55,30 @@ class NpyVectors(MappedVectors):
         self.require_no_more()
 
 
-class NpzVectors(MappedVectors):
+class _Archived(Vectors):
+    """Rows of an archive, whose other arrays are their columns."""
+
+    _archive: Path
+
+    def files(self) -> list[Path]:
+        return [self._archive]
+
+    def column_parts(self, name: str) -> Iterator[Array]:
+        with reading(self._archive, "a .npz file", *NUMPY_FAULTS), np.load(self._archive) as arrays:
+            yield np.asarray(arrays[find_name(self._archive, "array", name, arrays.files)])
+
+
+class SparseNpzVectors(_Archived, MatrixVectors):
+    """The matrix that `scipy.sparse.save_npz` wrote. It is read whole."""
+
+    def __init__(self, path: Path) -> None:
+        self._archive, load = path.absolute(), optional_module("scipy.sparse", "sklearn").load_npz
+        faults = KeyError, TypeError, AttributeError, NotImplementedError, *NUMPY_FAULTS
+        with reading(path, "a sparse matrix", *faults):
+            super().__init__(load(path), str(path))
+
+
+class NpzVectors(_Archived, MappedVectors):
     """One array of an archive. Its checksum is checked when it is opened."""
 
     def __init__(self, path: Path, request: Request) -> None:
@@ -63,8 +90,6 @@ class NpzVectors(MappedVectors):
                 with archive.open(name) as file:
                     if name.endswith(".npy"):
                         headers[name.removesuffix(".npy")] = _Header.read(file)
-            if {"indptr", "indices", "data"} <= headers.keys():
-                raise InputError(f"{path} holds a sparse matrix. Save it as a dense one.")
             shapes = {n: h.shape for n, h in headers.items() if h.dtype.kind in "fiub"}
             key, shape = choose_array(path, "array", shapes, request)
             member, header = archive.getinfo(f"{key}.npy"), headers[key]
@@ -84,12 +109,15 @@ class NpzVectors(MappedVectors):
         super().__init__(holder, name=str(path), **header.layout(str(path), shape, start))
         self.key = request.key
 
-    def files(self) -> list[Path]:
-        return [self._archive]
 
-    def column_parts(self, name: str) -> Iterator[Array]:
-        with reading(self._archive, "a .npz file", *NUMPY_FAULTS), np.load(self._archive) as arrays:
-            yield np.asarray(arrays[find_name(self._archive, "array", name, arrays.files)])
+def open_npz(path: Path, request: Request) -> Vectors:
+    """An archive's sparse matrix, if it has one and the key names no other array."""
+    with reading(path, "a .npz file", *NUMPY_FAULTS), zipfile.ZipFile(path) as archive:
+        names = {name.removesuffix(".npy") for name in archive.namelist()}
+    has_matrix = {"data", "format", "shape"} < names or {"data", "indices", "indptr"} <= names
+    if has_matrix and request.key not in names - _SPARSE_ARRAYS:
+        return SparseNpzVectors(path)
+    return NpzVectors(path, request)
 
 
 def _data_offset(path: Path, member: zipfile.ZipInfo) -> int:

@@ -20,6 +20,7 @@ class NeighborMove:
     )
 
     fits_all_rows = True
+    takes_sparse = True
 
     def refine(self, rows: vqkit.Rows, k: int, seeder: vqkit.Seeder, run: vqkit.Run) -> Partition:
         start = seeder.seed(rows, k, run)

@@ -23,7 +23,7 @@ def measure_neighborhood(
     scorer: vqkit.Backend, means: Array, probes: Array, own: Array
 ) -> vqkit.Neighborhood:
     """Lists that hold the runner-up center for most of the rows `probes`, labelled `own`."""
-    if len(means) <= constants.FLAT_UP_TO:
+    if len(means) <= constants.FLAT_UP_TO or scorer.has_costly_centers:
         return vqkit.Neighborhood(len(means))
     distances = scorer.distances(scorer.table(means), probes)
     distances[np.arange(len(own)), own] = np.inf

@@ -33,6 +33,9 @@ class Schedule:
 
     def run(self, passes: int | None) -> None:
         """Make this many passes, or as many as gain enough."""
+        if self._scorer.has_costly_centers:  # every batch and every trial would rewrite them all
+            self._settle(passes, may_search=False)
+            return
         is_small = pass_cost(self._scorer, self.around) < constants.SMALL_PASS and not passes
         if len(self._scorer) >= constants.STREAM_ROWS * len(self._means):
             is_done = self._stream(passes)
@@ -42,6 +45,9 @@ class Schedule:
 
     def _enough(self, scan: Scan) -> float:
         """The share of the error that a pass must gain for another to follow."""
+        if self._scorer.has_costly_centers:
+            # Most of a sparse row's error lies in columns of its own, which no center can win.
+            return constants.ENOUGH * min(scan.tally.contrast, 1)
         share = np.clip(constants.ENOUGH / (scan.tally.contrast or 1), *constants.ENOUGH_RANGE)
         cheapness = pass_cost(self._scorer, self.around) / constants.CHEAP_PASS
         return float(share * min(1, cheapness))

@@ -7,6 +7,7 @@ import numpy as np
 
 import vqkit
 from vqkit import Array, Partition, Tiles, constants, option
+from vqkit.kernels import LANES
 from vqkit_plugins.seeders.hierarchical.swaps import cluster_by_swaps
 
 
@@ -18,9 +19,13 @@ class Hierarchical:
         None, "for k up to 32, the random swaps that must fail together: 100 by default", least=0
     )
 
+    takes_sparse = True
+
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
         scorer = rows.scorer(k)
-        if 1 < k <= constants.SEARCHED_UP_TO:
+        if k <= constants.SEARCHED_UP_TO and scorer.has_costly_centers:
+            means, labels = _at_rows(scorer, k, run.rng)
+        elif 1 < k <= constants.SEARCHED_UP_TO:
             swaps = constants.SWAPS if self.swaps is None else self.swaps
             means, labels = _through_pieces(scorer, k, swaps, run.rng)
         else:
@@ -34,6 +39,18 @@ class Hierarchical:
         return vqkit.divide_groups(scorer, tiles, most, most.sum(), constants.SEED_PASSES, rng)[
             0
         ].means
+
+
+def _at_rows(scorer: vqkit.Backend, k: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """k rows by greedy k-means++ on a sample, and each row's label.
+
+    This is for sparse rows, whose pieces would each be a dense mean.
+    """
+    size = min(len(scorer), constants.GROUP_ROWS * k)
+    ids = np.sort(rng.choice(len(scorer), size, replace=False)).astype(np.int32)
+    draws = rng.random((k, LANES))  # a non-zero meets so many tries in one step
+    means = scorer.points(ids[scorer.draw_starts(Tiles.of(ids), np.array([k]), draws)])
+    return means, scorer.nearest(scorer.table(means), Tiles.of(scorer.all_ids())).labels
 
 
 def _in_two_levels(scorer: vqkit.Backend, k: int, rng: np.random.Generator) -> tuple[Array, Array]:
