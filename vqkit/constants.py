@@ -11,8 +11,8 @@ FLAT_UP_TO = 16
 """With so few centers, neither a second level nor neighbor lists save anything."""
 GROUP_ROWS = 128
 """Rows for each of the few top-level centers, whose mistakes every later step inherits."""
-SEED_ROWS = 16
-"""Rows for each of the other centers. Twice as many gave no better codebook."""
+SEED_ROWS = 24
+"""Rows for each of the other centers. With 16, more of them starve, and 32 gain no more."""
 START_TRIES = 4
 """Draws for each starting center, of which the best is kept. AVX2 scores four at once."""
 SEED_PASSES = 3
@@ -28,8 +28,8 @@ FAVOR_SMALL = True
 
 # Neighbor lists
 
-PROBES = 256
-"""Rows that measure the lists' width. They tell a share near 0.9 to within 0.02."""
+PROBES = 512
+"""Rows that measure the lists' width. They tell a share near 0.9 to within 0.015."""
 COVERAGE = 0.9
 """The share of rows whose runner-up must be listed. At 0.8, embeddings fall behind faiss."""
 WIDEST = 512
@@ -72,6 +72,8 @@ ENOUGH = 0.005
 contrast, gains dwindle slowly, so that much is left after a small one."""
 ENOUGH_RANGE = 0.002, 0.025
 """Bounds on that. The upper one is passed when embeddings and images reach faiss's quality."""
+MOVE_GAIN = 0.003
+"""Centers go on moving while that gains this share of the error. On real sets it gains 0.1%."""
 CHEAP_PASS = 2e7
 """Processor cycles: about 5 ms. A cheaper pass may gain less, in proportion."""
 PASS_OVERHEAD = 2e5

@@ -202,7 +202,7 @@ def test_a_full_disk_leaves_the_earlier_file(files, command):
 
 
 def test_ctrl_c_stops_a_long_job_and_leaves_nothing(folder):
-    np.save("rows.npy", blobs(300_000, 32))
+    np.save("rows.npy", np.random.default_rng(0).standard_normal((1_000_000, 32), "f4"))
     vqkit.train(blobs(20_000, 32), init=blobs(20_000, 32), refiner="none").save("book.h5")
     job = subprocess.Popen(
         [sys.executable, "-m", "vqkit", "assign", "book.h5", "rows.npy", "-o", "labels.npy"],
@@ -212,7 +212,7 @@ def test_ctrl_c_stops_a_long_job_and_leaves_nothing(folder):
         time.sleep(0.01)
     time.sleep(0.5)
     job.send_signal(signal.SIGINT)
-    assert job.wait(30) == 130
+    assert job.wait(30) in (130, -signal.SIGINT)  # a shell shows both as 130
     assert sorted(path.name for path in folder.iterdir()) == ["book.h5", "rows.npy"]
 
 

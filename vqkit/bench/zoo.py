@@ -99,6 +99,63 @@ def _uneven_lengths(rng: Generator, count: int) -> Array:
     )
 
 
+def _surface(rng: Generator, count: int) -> Array:
+    """A curved sheet in 128 columns."""
+    return np.asarray(np.sin(rng.random((count, 2)) @ rng.normal(0, 3, (2, 128))))
+
+
+def _walks(rng: Generator, count: int) -> Array:
+    """Tracks with rare long jumps, in the order in which they were recorded."""
+    return np.cumsum(rng.standard_cauchy((count, 3)), axis=0)
+
+
+def _categories(rng: Generator, count: int) -> Array:
+    """Four one-hot columns with uneven values, so that many rows are equal."""
+    return np.hstack([np.eye(width)[rng.zipf(1.5, count) % width] for width in (3, 7, 12, 30)])
+
+
+def _ledger(rng: Generator, count: int) -> Array:
+    """An age, a year, a flag, and two amounts that are often 0."""
+    amounts = rng.lognormal(9, 1.2, (count, 2)) * (rng.random((count, 2)) < 0.6)
+    facts = rng.integers((18, 1990, 0), (90, 2027, 2), (count, 3))
+    return np.hstack([facts, amounts])
+
+
+def _needles(rng: Generator, count: int) -> Array:
+    """Long thin clusters that point every way."""
+    members = rng.integers(40, size=count)
+    along = rng.normal(size=(count, 1)) * rng.normal(size=(40, 24))[members]
+    return np.asarray(
+        3 * rng.normal(size=(40, 24))[members] + 2 * along + rng.normal(0, 0.1, along.shape)
+    )
+
+
+def _haystack(rng: Generator, count: int) -> Array:
+    """Noise, with 30 small tight groups at its edge."""
+    rows = rng.normal(size=(count, 96))
+    grouped = rng.random(count) < 0.02
+    rows[grouped] = (
+        rows[grouped] / 10 + 2.5 * rng.normal(size=(30, 96))[rng.integers(30, size=grouped.sum())]
+    )
+    return rows
+
+
+def _shells(rng: Generator, count: int) -> Array:
+    directions = rng.normal(size=(count, 8))
+    radii = 3.0 ** rng.integers(4, size=(count, 1))
+    return np.asarray(radii * directions / np.linalg.norm(directions, axis=1, keepdims=True))
+
+
+def _lattice(rng: Generator, count: int) -> Array:
+    return rng.integers(12, size=(count, 3)) + rng.normal(0, 0.05, (count, 3))
+
+
+def _bits(rng: Generator, count: int) -> Array:
+    """Hashes of 256 bits, each a noisy copy of one of 500."""
+    originals = rng.random((500, 256)) < 0.5
+    return np.asarray(originals[rng.integers(500, size=count)] ^ (rng.random((count, 256)) < 0.15))
+
+
 KINDS = {
     "10 blobs": Kind(lambda rng, n: _blobs(rng, n, 128, 10), 50_000, 10),
     "20 blobs": Kind(lambda rng, n: _blobs(rng, n, 16, 20), 100_000, 20),
@@ -124,4 +181,18 @@ KINDS = {
     "a line": Kind(lambda rng, n: rng.normal(size=(n, 1)), 100_000, 64),
     "a square": Kind(lambda rng, n: rng.random((n, 2)), 60_000, 1024),
     "a bell in 3-D": Kind(lambda rng, n: rng.normal(size=(n, 3)), 50_000, 2048),
+    # The defaults were settled before the kinds from here on were first run.
+    "a curved sheet": Kind(_surface, 40_000, 400),
+    "tracks with jumps": Kind(_walks, 200_000, 150),
+    "categories": Kind(_categories, 80_000, 40),
+    "a ledger": Kind(_ledger, 250_000, 24),
+    "needles": Kind(_needles, 60_000, 120),
+    "groups in noise": Kind(_haystack, 100_000, 48),
+    "shells": Kind(_shells, 50_000, 700),
+    "a lattice": Kind(_lattice, 70_000, 1728),
+    "noisy hashes": Kind(_bits, 25_000, 500),
+    "rectified units": Kind(lambda rng, n: (_blobs(rng, n, 300, 50) - 6).clip(0) ** 2, 30_000, 3),
+    "two of many blobs": Kind(lambda rng, n: _blobs(rng, n, 10, 12, skew=1), 200_000, 2),
+    "deep nesting": Kind(lambda rng, n: _nested(rng, n, 4, 3, 8), 40_000, 4096),
+    "Pareto": Kind(lambda rng, n: rng.pareto(1.2, (n, 14)), 150_000, 36),
 }

@@ -10,16 +10,7 @@ import numpy as np
 import vqkit
 from vqkit import Array, Tiles, constants
 from vqkit_plugins.refiners.neighbor_move.lists import Scan
-
-
-class Splits(NamedTuple):
-    """Trial splits of some clusters."""
-
-    clusters: Array
-    gains: Array
-    """The fall in squared error."""
-    halves: Array
-    """The two means of each, of shape (clusters, 2, columns)."""
+from vqkit_plugins.refiners.neighbor_move.splits import try_splits
 
 
 class Moves(NamedTuple):
@@ -29,28 +20,6 @@ class Moves(NamedTuple):
     donors: Array
     gain: float
     """The fall in squared error that this should bring."""
-
-
-def try_splits(
-    scorer: vqkit.Backend, scan: Scan, chosen: Array, rng: np.random.Generator
-) -> Splits:
-    """Run 2-means on a few rows of each chosen cluster, which are drawn by their error."""
-    tiles, found, tally, _ = scan
-    counts = np.zeros(len(tally.sizes))
-    counts[chosen] = constants.SPLIT_ROWS
-    places, weights = scorer.draw(tiles, found, tally, counts, rng)
-    drawn = scorer.take(tiles.ids[places], weights)
-    chosen, groups = np.unique(found.labels[places], return_inverse=True)
-    grouped = Tiles.grouped(drawn.all_ids(), groups.astype(np.int32), len(chosen))
-    two = np.full(len(chosen), 2)
-    halves, _ = vqkit.divide_groups(drawn, grouped, two, two.sum(), constants.SEED_PASSES, rng)
-    means, masses = halves.means.reshape(len(chosen), 2, -1), halves.masses.reshape(-1, 2)
-    gaps = (means[:, 0] - means[:, 1]).astype(np.float64)
-    gains = masses.prod(axis=1) / masses.sum(axis=1) * np.vecdot(gaps, gaps)
-    # Any split of m rows gains about 2/m of their error, by fitting its means to just those rows.
-    sizes = vqkit.cluster_sizes(groups, len(chosen))
-    luck = halves.errors.reshape(-1, 2).sum(axis=1) * (1 / sizes - 1 / tally.sizes[chosen])
-    return Splits(chosen, gains - 2 * luck, means)
 
 
 class Relocator:
@@ -75,7 +44,7 @@ class Relocator:
         worst = worst[hopes[worst] > costs[cheapest[0]]]
         if len(worst) == 0:
             return Moves(worst, worst, 0.0)
-        splits = try_splits(self._scorer, scan, worst, self._rng)
+        splits = try_splits(self._scorer, means, scan, worst, self._rng)
         worths = splits.gains + crowding * excess[splits.clusters]
         # A trial may have missed what there is to gain, so hope only fades.
         self._yields[splits.clusters] = np.maximum(
@@ -89,11 +58,11 @@ class Relocator:
         split = splits.clusters[slots]
         if len(split):
             self._yields[split] = self._yields[donors] = self._yields[heirs[donors]] = 1
-            self._hand_over(means, scan, split, donors, splits.halves[slots])
+            self._hand_over(means, scan, split, donors, splits.halves[slots], splits.sizes[slots])
         return Moves(split, donors, float(splits.gains[slots].sum() - costs[donors].sum()))
 
     def _hand_over(
-        self, means: Array, scan: Scan, split: Array, donors: Array, halves: Array
+        self, means: Array, scan: Scan, split: Array, donors: Array, halves: Array, sizes: Array
     ) -> None:
         """Send the donors' rows to their neighbors, then the split clusters' to their halves."""
         scorer, k = self._scorer, len(means)
@@ -107,8 +76,11 @@ class Relocator:
         pairs = np.zeros((k, 2), np.int32)
         pairs[split] = np.column_stack([split, donors])
         places, tiles = _rows_of(scan, split)
-        found = scorer.nearest(scorer.table(means), tiles, vqkit.Candidates.of(pairs))
+        factors[pairs[split]] = vqkit.join_factors(sizes)
+        found = scorer.nearest(scorer.table(means), tiles, vqkit.Candidates.of(pairs), factors)
         scan.found.labels[places] = found.labels
+        # Means of so few rows would lie too far out for other rows to find them.
+        means[:] = scorer.clusters(tiles.ids, found.labels, k, idle=means).means
 
 
 def _rows_of(scan: Scan, clusters: Array) -> tuple[Array, Tiles]:

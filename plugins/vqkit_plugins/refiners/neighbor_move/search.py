@@ -6,8 +6,8 @@ import numpy as np
 
 import vqkit
 from vqkit import Array, constants
-from vqkit_plugins.refiners.neighbor_move.relocate import Splits, try_splits
 from vqkit_plugins.refiners.neighbor_move.settle import Settler, State
+from vqkit_plugins.refiners.neighbor_move.splits import Splits, try_splits
 
 
 class _Proposals:
@@ -33,7 +33,7 @@ class _Proposals:
             means[vqkit.draw_distinct(thrift, count, rng)] = scorer.points(tiles.ids[far])
             return means
         splits = self._splits = self._splits or try_splits(
-            scorer, self._scan, np.flatnonzero(tally.sizes > 1), rng
+            scorer, self._means, self._scan, np.flatnonzero(tally.sizes > 1), rng
         )
         slots = vqkit.draw_distinct(splits.gains.clip(0) ** 2, min(count, len(splits.gains)), rng)
         thrift[splits.clusters[slots]] = 0
