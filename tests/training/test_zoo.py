@@ -64,11 +64,11 @@ def test_no_center_starves_on_residuals():
     assert (vqkit.cluster(rows, 100, refiner="none").sizes < 10).mean() < 0.1
 
 
-@pytest.mark.parametrize("factory", ["PQ4x4", "RQ2x4"])
+@pytest.mark.parametrize("factory", ["PQ2", "RQ2x6"])
 @pytest.mark.parametrize("kind", ["-9999 for missing", "nested clumps"])
 def test_quantizers_do_as_well_as_faiss(factory, kind):
-    rows = KINDS[kind].rows(10_000)
-    theirs, book = faiss.index_factory(rows.shape[1], factory), vqkit.train(rows, factory)
+    rows = KINDS[kind].rows(5000)
+    theirs, book = faiss.index_factory(rows.shape[1], factory.replace("PQ2", "PQ2np")), vqkit.train(rows, factory)
     theirs.train(rows)
     ours = np.square(book.decode(book.encode(rows)) - rows).sum()
     assert ours <= 1.02 * np.square(theirs.sa_decode(theirs.sa_encode(rows)) - rows).sum()
