@@ -81,10 +81,9 @@ PASS_OVERHEAD = 2e5
 
 # The search of small jobs
 
-SMALL_PASS = 2e6
-"""Processor cycles. Jobs with cheaper passes can afford to match the best of ten starts."""
-SEARCH_PASSES = 150
-"""The most work that a search may take, which is about that of those ten starts."""
+SEARCH_COST = 4e7
+"""Processor cycles that a search may take: about those of ten starts on a thousand rows. A job
+whose passes are too dear for PATIENCE trials of two passes gets none."""
 PATIENCE = 12
 """A trial is dropped if this many passes like its last wouldn't win, and the search ends after
 this many trials in a row are."""

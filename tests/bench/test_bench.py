@@ -173,8 +173,20 @@ def column(rows, figure, *keys):
     return {operator.itemgetter(*keys)(row): row[figure] for row in rows if figure in row}
 
 
-def test_the_robustness_suite_runs(quick, small):
-    assert quick("robustness", "--data", small).record["tables"]
+def test_the_robustness_suite_finds_no_kind_behind_the_peers(quick, small):
+    titled = quick("robustness", "--data", small)
+    assert 0.5 < max(column(titled("zoo"), "× the error", "data").values()) <= 1.02
+    assert min(column(titled("Exact"), "% of labels that faiss shares", "data").values()) > 50
+    assert max(column(titled("awkward"), "% above faiss", "data").values()) < 3
+    assert max(column(titled("Small sets"), "most % above", "data").values()) < 0.5
+
+
+def test_switching_a_mechanism_off_shows_what_it_is_worth(quick):
+    before = dict(vars(vqkit.constants))
+    titled = quick("mechanisms", "--only", "relocation", "--only", "eight bits")
+    worth = column(titled("zoo"), "most % more error", "without")
+    assert worth["relocation"] > 1 > worth["eight bits"]
+    assert vars(vqkit.constants) == before
 
 
 def test_the_papers_methods_have_the_error_of_their_other_implementations(quick, small):

@@ -68,7 +68,10 @@ def test_no_center_starves_on_residuals():
 @pytest.mark.parametrize("kind", ["-9999 for missing", "nested clumps"])
 def test_quantizers_do_as_well_as_faiss(factory, kind):
     rows = KINDS[kind].rows(5000)
-    theirs, book = faiss.index_factory(rows.shape[1], factory.replace("PQ2", "PQ2np")), vqkit.train(rows, factory)
+    theirs, book = (
+        faiss.index_factory(rows.shape[1], factory.replace("PQ2", "PQ2np")),
+        vqkit.train(rows, factory),
+    )
     theirs.train(rows)
     ours = np.square(book.decode(book.encode(rows)) - rows).sum()
     assert ours <= 1.02 * np.square(theirs.sa_decode(theirs.sa_encode(rows)) - rows).sum()

@@ -30,22 +30,18 @@ def run(settings: Settings, report: Report) -> None:
     report.name = f"race-{data.name}-{k}"
 
     def ours(refiner: str) -> Attempt:
-        train = partial(
-            vqkit.cluster, data.base, k, refiner=refiner, distance=data.distance, threads=threads
+        seconds, book = timed(
+            partial(train, refiner=refiner), 5 if refiner == "neighbor-move" else 3
         )
-        seconds, result = timed(train, 5 if refiner == "neighbor-move" else 3)
-        return Attempt(
-            "vqkit",
-            refiner.partition(":")[2] or "defaults",
-            seconds,
-            judge(result.centers),
-            result.centers,
-        )
+        setting, centers = refiner.partition(":")[2] or "defaults", book.require_centers()
+        return Attempt("vqkit", setting, seconds, judge(centers), centers)
 
     report.working("vqkit")
-    first_seconds, result = timed(
-        lambda: vqkit.cluster(data.base, k, distance=data.distance, threads=threads), runs=1
-    )
+    train = partial(vqkit.train, data.base, k, distance=data.distance, threads=threads)
+    cluster = partial(vqkit.cluster, data.base, k, distance=data.distance, threads=threads)
+    first_seconds, book = timed(train, runs=1)
+    cluster()  # a warm-up
+    cluster_seconds = timed(cluster, 3)[0]
     attempts = [
         ours("neighbor-move"),
         *(ours(f"neighbor-move:passes={passes}") for passes in _MORE_PASSES),
@@ -93,7 +89,7 @@ def run(settings: Settings, report: Report) -> None:
         }
         for attempt in attempts
     ]
-    indexes = _indexes(data, result.codebook, bar, threads)
+    indexes = _indexes(data, book, bar, threads)
     report.table(f"{data}, k = {k:,}, {data.distance}. Rows read are at recall@10 = 0.9.", rows)
     report.table("IVF,Flat indexes, saved, loaded and searched", indexes)
     counts = default.distortion <= bar.distortion and read[id(default)] <= 1.02 * read[id(bar)]
@@ -102,6 +98,8 @@ def run(settings: Settings, report: Report) -> None:
         "× faster than faiss": brief(bar.seconds / default.seconds),
         "× faster than the best peer": brief(best.seconds / default.seconds),
         "best peer": f"{best.method}, {best.setting}",
+        "train, seconds": brief(default.seconds),
+        "cluster, seconds": brief(cluster_seconds),
         "first call, seconds": brief(first_seconds),
     }
     report.table("Result, with defaults. The first call includes any compiling.", [verdict])

@@ -1,5 +1,6 @@
-"""Quality away from the benchmark sets: awkward synthetic data, and small real sets."""
+"""Quality away from the benchmark sets: a zoo of synthetic data, and small real sets."""
 
+import itertools
 import json
 import warnings
 from functools import partial
@@ -12,10 +13,13 @@ from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
 from vqkit.bench.peers import faiss_kmeans
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
-from vqkit.bench.synthetic import AWKWARD
+from vqkit.bench.synthetic import AWKWARD, Topics
+from vqkit.bench.zoo import KINDS
 from vqkit.errors import optional_module
+from vqkit.runtime.faiss_loader import load_faiss
 
 _MEMORY_PROBE = """
+import itertools
 import json, numpy, sys, vqkit
 count, dim, k, distance, stretch = json.loads(sys.argv[1])
 rows = numpy.empty((count, dim), "f4")
@@ -26,6 +30,17 @@ print(vqkit.cluster(rows, k, distance=distance).details["scoring"])
 
 
 def run(settings: Settings, report: Report) -> None:
+    if settings.wants("zoo"):
+        report.table(
+            "The synthetic zoo: the worst of 3 seeds over the best of three scikit-learn starts"
+            " and faiss",
+            [
+                _zoo_row(name, settings, report)
+                for name in list(KINDS)[: 3 if settings.quick else None]
+            ],
+        )
+    if settings.wants("exact"):
+        report.table("Exact search on synthetic rows, beside faiss.knn", _exact(settings))
     if settings.wants("awkward"):
         report.table(
             "Synthetic awkward data: held-out distortion beside faiss's, means of 3 seeds",
@@ -49,6 +64,52 @@ def run(settings: Settings, report: Report) -> None:
         report.table(
             "Peak memory beyond the input, whole process, synthetic rows", _memory(settings)
         )
+
+
+def _zoo_row(name: str, settings: Settings, report: Report) -> Row:
+    report.working(name)
+    rows, k = KINDS[name].rows(3000 if settings.quick else None), KINDS[name].k
+    kmeans, doubles = optional_module("sklearn.cluster", "sklearn").KMeans, rows.astype(np.float64)
+    their_seconds, model = timed(partial(kmeans(k, n_init=3, random_state=0).fit, doubles), 1)
+    least = min(
+        held_out_distortion(rows, centers)
+        for centers in (model.cluster_centers_, faiss_kmeans(rows, k))
+    )
+    runs = [
+        timed(partial(vqkit.cluster, rows, k, seed=seed, threads=settings.threads), 1)
+        for seed in range(3)
+    ]
+    return {
+        "data": name,
+        "rows": len(rows),
+        "columns": rows.shape[1],
+        "k": k,
+        "× the error": round(max(result.distortion for _, result in runs) / least, 3),
+        "× the time of one start": brief(np.median([s for s, _ in runs]) / (their_seconds / 3), 2),
+    }
+
+
+def _exact(settings: Settings) -> list[Row]:
+    table, rng = [], np.random.default_rng(0)
+    count, ks = (2000, [64]) if settings.quick else (65_000, [512, 4096])
+    sets = {name: KINDS[name].rows(count) for name in ("towns", "nested clumps", "counts")}
+    sets |= {
+        f"normal, {dim}-D": rng.standard_normal((count, dim), np.float32) for dim in (2, 8, 32)
+    }
+    sets |= {f"topics, {dim}-D": Topics(dim).rows(count, 1) for dim in (128, 768)}
+    for (name, rows), k in itertools.product(sets.items(), ks):
+        book = vqkit.train(rows, k, threads=settings.threads)
+        seconds, labels = timed(partial(book.assign, rows, threads=settings.threads), 3, 1)
+        their_seconds, (_, theirs) = timed(partial(load_faiss().knn, rows, book.centers, 1), 3, 1)
+        table.append(
+            {
+                "data": name,
+                "k": k,
+                "× faiss's speed": brief(their_seconds / seconds, 2),
+                "% of labels that faiss shares": round(100 * (labels == theirs[:, 0]).mean(), 2),
+            }
+        )
+    return table
 
 
 def _awkward(settings: Settings) -> list[Row]:

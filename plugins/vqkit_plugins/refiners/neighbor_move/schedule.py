@@ -36,12 +36,15 @@ class Schedule:
         if self._scorer.has_costly_centers:  # every batch and every trial would rewrite them all
             self._settle(passes, may_search=False)
             return
-        is_small = pass_cost(self._scorer, self.around) < constants.SMALL_PASS and not passes
+        is_small = not passes and self._search_passes() >= 2 * constants.PATIENCE
         if len(self._scorer) >= constants.STREAM_ROWS * len(self._means):
             is_done = self._stream(passes)
             if passes or (is_done and not is_small):
                 return
         self._settle(passes, may_search=is_small and not self._established)
+
+    def _search_passes(self) -> float:
+        return constants.SEARCH_COST / pass_cost(self._scorer, self.around)
 
     def _enough(self, scan: Scan) -> float:
         """The share of the error that a pass must gain for another to follow."""
@@ -70,14 +73,18 @@ class Schedule:
                 if not passes and scan.tally.is_separated and _none_moved(scan):
                     gain, hope, has_few = 0.0, 0.0, False
                     break
+                # Starved centers may move even after the last pass, since their rows go with them.
+                if not has_few and (steps or _has_starved(scan)):
+                    hope = stream.relocate(self._relocator, scan)
                 if not steps:
                     break
-                if not has_few:
-                    hope = stream.relocate(self._relocator, scan)
-                if not passes and len(steps) == 1 and gain + hope > constants.HOT_GAIN * errors[-1]:
-                    steps.insert(0, (steps[0][0], steps[0][0]))
+                is_hot = gain + hope > constants.HOT_GAIN * errors[-1]
+                is_moving = min(gain, hope) > constants.MOVE_GAIN * errors[-1]
+                if not passes and len(steps) == 1 and (is_hot or is_moving):
+                    steps.insert(0, (steps[0][0], steps[0][0]))  # too soon to cool
         self.labels = scan.tiles.by_row(scan.found.labels)
-        return not has_few and max(abs(gain), hope) <= self._enough(scan) * errors[-1]
+        enough = self._enough(scan) * errors[-1]
+        return not has_few and abs(gain) <= enough and hope <= constants.MOVE_GAIN * errors[-1]
 
     def _settle(self, passes: int | None, may_search: bool) -> None:
         """Exact moves of rows, then moves of centers, in turn, for as long as they gain."""
@@ -98,7 +105,10 @@ class Schedule:
         self.errors += settler.settle(state, enough, passes)
         while not passes:
             scan, means = settler.scan(state), state.clusters.means.copy()
-            if self._relocator.relocate(means, scan).gain <= enough * state.error / 2:
+            if (
+                self._relocator.relocate(means, scan).gain
+                <= min(enough, constants.MOVE_GAIN) * state.error / 2
+            ):
                 break
             trial = settler.start(scan.tiles.by_row(scan.found.labels), means)
             errors = settler.settle(trial, enough, to_beat=state.error)
@@ -107,10 +117,17 @@ class Schedule:
             state = trial
             self.errors += errors
         if may_search:
-            state = search(settler, state, enough, self._run.rng)
+            state = search(settler, state, enough, self._search_passes(), self._run.rng)
             self.errors += settler.settle(state, 0, constants.PATIENCE)[-1:]
         self.labels = state.labels
 
 
 def _none_moved(scan: Scan) -> bool:
     return np.array_equal(scan.found.labels, scan.tiles.row_groups())
+
+
+def _has_starved(scan: Scan) -> bool:
+    """Whether a thin cluster is worth no more than any center gains by fitting its own rows."""
+    sizes, errors, costs, _ = scan.tally
+    is_thin = sizes < sizes.mean() / constants.THIN
+    return bool((costs[is_thin] < constants.FAR_OUT * errors.sum() / sizes.sum()).any())

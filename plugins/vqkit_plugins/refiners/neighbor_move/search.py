@@ -42,12 +42,18 @@ class _Proposals:
         return means
 
 
-def search(settler: Settler, best: State, enough: float, rng: np.random.Generator) -> State:
-    """The best state found before the trials stop gaining, or the allowed work is spent."""
+def search(
+    settler: Settler, best: State, enough: float, passes: float, rng: np.random.Generator
+) -> State:
+    """The best state found before the trials stop gaining, or the work of `passes` is spent."""
     scorer, everyone, k = settler.scorer, vqkit.Tiles.of(settler.ids), len(best.sizes)
-    count, limit = max(1, k // 8), settler.work + constants.SEARCH_PASSES
+    count, limit = max(1, k // 8), settler.work + passes
     proposals, failures, trials = _Proposals(settler, best, rng), 0, 0
-    while settler.work < limit and failures < constants.PATIENCE and not proposals.are_futile:
+    while (
+        settler.work < limit
+        and failures < min(constants.PATIENCE, 2 * k)
+        and not proposals.are_futile
+    ):
         # With few centers, optima differ in most of them, so a fresh start is worth a turn.
         means = proposals.draw(trials % (3 if k <= constants.FLAT_UP_TO else 2), count)
         trial = settler.start(scorer.nearest(scorer.table(means), everyone).labels, means)
