@@ -8,7 +8,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
@@ -126,8 +126,10 @@ class Run:
                 self._shared.thread.in_task = False
 
         with self.progress(title, len(items)) as advance:
-            others = min(self.threads, len(items)) - 1
-            futures = [self._shared.submit(partial(drain, advance)) for _ in range(others)]
+            futures = []
+            with suppress(RuntimeError):  # no pool takes work once the main thread has ended
+                for _ in range(min(self.threads, len(items)) - 1):
+                    futures.append(self._shared.submit(partial(drain, advance)))
             try:
                 drain(advance)
             except BaseException:  # no task may still run while the caller undoes the work
