@@ -75,18 +75,21 @@ def test_what_a_mapped_load_leaves_unread_is_checked_before_it_is_written_again(
             call()
 
 
-@pytest.mark.parametrize("factory", ["IVF8,Flat", "Flat"])
-def test_the_bulk_that_is_checked_while_faiss_reads_holds_no_counts(folder, factory, monkeypatch):
-    monkeypatch.setattr(index_file, "_WINDOW", 1 << 16)
-    vqkit.build(blobs(40_000, 8), factory).save(path := folder / "index.faiss")
+@pytest.mark.parametrize("has_pread", [True, False])
+@pytest.mark.parametrize("kind", ["flat lists", "fast scan", "no lists"])
+def test_faiss_is_given_no_piece_before_it_is_checked(folder, kind, has_pread, monkeypatch):
+    monkeypatch.setattr(index_file, "_LEAST_PIECE", 1000)
+    if not has_pread:
+        monkeypatch.delattr("os.pread", raising=False)
+    (index := small_index(kind)).save(path := folder / "index.faiss")
+    assert contents(vqkit.load_index(path)) == contents(index)
+    data, own_part = path.read_bytes(), len(faiss.serialize_index(index.faiss))
     with index_file.IndexFile(path) as file:
-        start, stop = file.record()["bulk"]
-    data = path.read_bytes()
-    assert stop - start == (40_000 * 40 if "IVF" in factory else 1 << 20)
-    path.write_bytes(data[:start] + b"\xff" * (stop - start) + data[stop:])
-    assert faiss.read_index(str(path)).ntotal == 40_000
-    for place in (start - 1, start, stop - 1, stop):
-        path.write_bytes(flipped(data, place))
+        start, stop = file.record()["parts"]["faiss_checksums"]
+    assert 8 < stop - start <= index_file.piece_checksum_bytes(own_part)
+    for place in (*range(40, own_part - 8, 499), own_part - 8, start):
+        # As a count, this would have faiss fail in its own words.
+        path.write_bytes(data[:place] + b"\x7f" * 8 + data[place + 8 :])
         with pytest.raises(vqkit.InputError, match="fails its checksum"):
             vqkit.load_index(path)
 

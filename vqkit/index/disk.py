@@ -109,12 +109,12 @@ class ListsFile:
         return f"{size}-{crc:08x}"
 
     def checksum(self) -> str:
-        self._checksum = self._checksum or checksum(self._file, (0, self.size))
+        self._checksum = self._checksum or checksum(self._file, 0, self.size)
         return self._checksum
 
     def check(self) -> None:
         """Read every byte, once, if a checksum was given for them."""
-        if self._unchecked and checksum(self._file, (0, self.size)) != self._checksum:
+        if self._unchecked and checksum(self._file, 0, self.size) != self._checksum:
             raise InputError(f"{self._unchecked} is damaged: it fails its checksum")
         self._unchecked = None
 

@@ -68,7 +68,7 @@ def _read(file: IndexFile, memory: Memory, mapped: bool) -> Stored:
     if "lists" in record:
         lists_path, lists_file = _open_lists(file.path, record)
     in_pages = mapped and lists_file is None  # beside lists on disk, the rest is small
-    index = file.read_faiss(mapped=True) if in_pages else file.read_checked()
+    index = file.read_faiss(in_pages)
     layers = Layers.of(index, with_ids=False)
     if lists_file is not None:
         try:

@@ -160,18 +160,18 @@ class Stored:
 
     def unmap(self, memory: Memory) -> None:
         """Take a mapped index into memory, where it can change."""
-        self.check()
+        if self.lists_file is not None:
+            self.lists_file.check()
         if (file := self.mapped) is None:
             return
         memory.require(file.size, f"holding {file.path}", _HOLDING_REMEDY)
         with file.refusing_damage():
-            index = file.read_faiss()
+            index, parts = file.read_faiss(), file.parts(mapped=False)
         old, new = self.layers, Layers.of(index, with_ids=False)
         if old.has_lists:
             new.core.nprobe = old.core.nprobe
         new.precompute(memory)
-        if self.names is not None:
-            self.names = Names.in_parts({n: bytes(part) for n, part in self.names.parts().items()})
+        self.names = Names.in_parts(parts) or self.names
         self._take(index)
         self.mapped = None
         file.close()

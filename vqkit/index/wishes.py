@@ -6,6 +6,7 @@ from vqkit.codebook.factory import Factory
 from vqkit.codebook.to_faiss import transform_bytes
 from vqkit.errors import InputError
 from vqkit.index.file import extra_bytes
+from vqkit.runtime.index_file import piece_checksum_bytes
 from vqkit.runtime.memory import format_size
 from vqkit.runtime.output import PathLike
 from vqkit.training.job import Job
@@ -52,6 +53,7 @@ class Wishes:
         blanks += factory.codes.table_bytes(factory.core_dim(dim))
         size += blanks // 200 + 64 * factory.core_dim(dim) * bool(factory.router)
         size += sum(len(name.encode(errors="replace")) + 4 for name in self.job.columns)
+        size += piece_checksum_bytes(size)
         return size + extra_bytes(dim, lists, None, own_centers) + self.stored_id_bytes
 
     def fits(self, factory: Factory, spill: float) -> bool:

@@ -10,7 +10,6 @@ import struct
 import weakref
 import zlib
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Any, Self
@@ -19,7 +18,7 @@ import numpy as np
 import xxhash
 
 from vqkit.errors import InputError, reading
-from vqkit.runtime.arrays import Array
+from vqkit.runtime.arrays import Array, spans
 from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
 
 FORMAT_VERSION = 2
@@ -30,8 +29,10 @@ _TAIL_BYTES = 4096  # every record fits in this
 # that lost its record from one that plain faiss wrote.
 _UNUSED, _UNUSED_VALUE = slice(16, 32), struct.pack("<qq", 1 << 20, 1 << 20)
 _HEAD_MARK = b"vqkit-index-head"
-_LISTS_HEADER = struct.Struct("<4sQQ4sQ")
-_PIECE = 1 << 20  # faiss hands over a long array in pieces of this size
+# faiss's part is checked piece by piece, as faiss asks for it. Small pieces stay in the cache, but
+# each one waits for the GIL, so a large file has longer ones.
+_LEAST_PIECE, _MOST_PIECES = 1 << 17, 256
+_PIECE_CHECKSUMS = "faiss_checksums"
 _WINDOW = 1 << 24  # mapped pages count as resident memory, so only this much is mapped at once
 
 
@@ -46,13 +47,33 @@ def windows(file: IO[bytes], start: int, stop: int) -> Iterator[memoryview]:
             yield piece
 
 
-def checksum(file: IO[bytes], *stretches: tuple[int, int]) -> str:
+def checksum(file: IO[bytes], start: int, stop: int) -> str:
     """XXH3, which keeps up with memory. CRC-32 would add a third to the time of loading."""
     digest = xxhash.xxh3_64()
-    for start, stop in stretches:
-        for window in windows(file, start, stop):
-            digest.update(window)
+    for window in windows(file, start, stop):
+        digest.update(window)
     return digest.hexdigest()
+
+
+def _read_at(file: IO[bytes], start: int, stop: int) -> bytes:
+    """A stretch of a file. This doesn't move the position either."""
+    if hasattr(os, "pread") and stop - start < 1 << 30:  # quicker than mapping; Windows lacks it
+        return os.pread(file.fileno(), stop - start, start)
+    return b"".join(map(bytes, windows(file, start, stop)))
+
+
+def _pieces(file: IO[bytes], size: int, length: int) -> Iterator[bytes]:
+    return (_read_at(file, span.start, span.stop) for span in spans(size, length))
+
+
+def piece_checksum_bytes(size: int) -> int:
+    """The most that the checksums of a faiss part of this size take."""
+    return 8 * min(_MOST_PIECES, size // _LEAST_PIECE + 1)
+
+
+def _require_equal(found: object, expected: object) -> None:
+    if found != expected:
+        raise ValueError("it fails its checksum")
 
 
 def faiss_cause(error: RuntimeError) -> str:
@@ -60,46 +81,13 @@ def faiss_cause(error: RuntimeError) -> str:
     return str(error).rpartition("failed: ")[2].rpartition(".cpp:")[2].lstrip("0123456789: ")
 
 
-def _write_faiss(file: IO[bytes], index: Any) -> tuple[int, int]:
-    """Write faiss's part, and return its bulk: the longest stretch of values without a count."""
-    faiss, bulk, run_start, size, lists_at = load_faiss(), (0, 0), 0, 0, None
-
-    def write(piece: bytes) -> int:
-        nonlocal bulk, run_start, size, lists_at
-        lists_at = size if piece == b"ilar" else lists_at
-        size += file.write(piece)
-        if len(piece) < _PIECE:
-            run_start = size
-        elif size - run_start > bulk[1] - bulk[0]:
-            bulk = run_start, size
-        return len(piece)
-
-    # faiss's own writer would only print an error that comes as it closes the file.
-    faiss.write_index(index, faiss.PyCallbackIOWriter(write, _PIECE))
-    if lists_at is not None:
-        bulk = max(bulk, _list_entries(file, lists_at), key=lambda span: span[1] - span[0])
-        file.seek(size)
-    return bulk
-
-
-def _list_entries(file: IO[bytes], start: int) -> tuple[int, int]:
-    """Where the entries of plain lists lie: after all their sizes, with nothing between them."""
-    file.seek(start)
-    _, _, code_size, form, count = _LISTS_HEADER.unpack(file.read(_LISTS_HEADER.size))
-    sizes = np.frombuffer(file.read(8 * count), "<u8")
-    entries = int((sizes if form == b"full" else sizes[1::2]).sum())
-    return file.tell(), file.tell() + entries * (code_size + 8)
-
-
 def write_index_file(
     file: IO[bytes], index: Any, parts: Mapping[str, Any], fields: Mapping[str, Any]
 ) -> None:
     """Fill a new file, which is open for reading too. The record gets the `fields`."""
-    bulk = _write_faiss(file, index)
-    places = {"faiss": [0, file.tell()]}
-    for name, data in parts.items():
-        start = file.tell()
-        places[name] = [start, start + file.write(data)]
+    faiss = load_faiss()
+    # faiss's own writer would only print an error that comes as it closes the file.
+    faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
     size = file.tell()
     file.seek(_UNUSED.start)
     if file.read(len(_UNUSED_VALUE)) == _UNUSED_VALUE:
@@ -107,11 +95,18 @@ def write_index_file(
         file.write(_HEAD_MARK)
     file.seek(size)
     file.flush()
+    length = max(_LEAST_PIECE, -(-size // _MOST_PIECES))
+    digests = b"".join(map(xxhash.xxh3_64_digest, _pieces(file, size, length)))
+    places, checksums = {"faiss": [0, size]}, {}
+    for name, data in {_PIECE_CHECKSUMS: digests, **parts}.items():
+        start = file.tell()
+        places[name] = [start, start + file.write(data)]
+        checksums[name] = xxhash.xxh3_64_hexdigest(data)
     record = {
         "format_version": FORMAT_VERSION,
         "parts": places,
-        "bulk": bulk,
-        "checksums": [checksum(file, (0, bulk[0]), (bulk[1], size)), checksum(file, bulk)],
+        "piece_bytes": length,
+        "checksums": checksums,
     }
     body = json.dumps({**record, **fields}).encode()
     file.write(body + _TRAILER.pack(len(body), zlib.crc32(body)) + _END_MARK)
@@ -164,14 +159,11 @@ class IndexFile:
 
     def record(self) -> dict[str, Any]:
         """Its record, or nothing if plain faiss wrote it. A damaged one is a ValueError."""
-        return self._body_and_record()[1]
-
-    def _body_and_record(self) -> tuple[int, dict[str, Any]]:
         trailer = _TRAILER.size + len(_END_MARK)
         if not self._tail.endswith(_END_MARK) or self.size < trailer:
             if self.is_ours or b'{"format_version' in self._tail:
                 raise ValueError("its last bytes are missing or changed")
-            return self.size, {}
+            return {}
         length, crc = _TRAILER.unpack_from(self._tail[-trailer:])
         text = self._tail[-trailer - length : -trailer]
         if zlib.crc32(text) != crc:
@@ -182,51 +174,47 @@ class IndexFile:
         size = self.size - trailer - length
         if size != max((stop for _, stop in record.get("parts", {}).values()), default=size):
             raise ValueError("it isn't as long as its record says")
-        return size, record
+        return record
 
     def check(self) -> None:
         """Read every byte, if the record has a checksum for them. Format 1 has none."""
-        self._check(bulk=False)
-        self._check(bulk=True)
-
-    def _check(self, bulk: bool) -> None:
-        size, record = self._body_and_record()
+        record = self.record()
+        for name, expected in record.get("checksums", {}).items():
+            _require_equal(checksum(self._file, *record["parts"][name]), expected)
         if "checksums" in record:
-            start, stop = record["bulk"]
-            stretches = [(start, stop)] if bulk else [(0, start), (stop, size)]
-            if checksum(self._file, *stretches) != record["checksums"][bulk]:
-                raise ValueError("it fails its checksum")
+            for _ in self._checked_pieces(record):
+                continue
 
-    def read_checked(self) -> Any:
-        """`check` and `read_faiss`. Damage in the bulk can't mislead faiss's reader, so that is
-        checked meanwhile: faiss can read it nearly as fast as it can be hashed."""
-        if self.size < _WINDOW:  # quicker than starting a thread
-            self.check()
-            return self.read_faiss()
-        self._check(bulk=False)
-        with ThreadPoolExecutor(1) as pool:
-            checked = pool.submit(self._check, bulk=True)
-            try:
-                return self.read_faiss()
-            finally:
-                checked.result()
+    def _checked_pieces(self, record: dict[str, Any]) -> Iterator[bytes]:
+        digests = self._checked_part(record, _PIECE_CHECKSUMS).reshape(-1, 8)
+        pieces = _pieces(self._file, record["parts"]["faiss"][1], record["piece_bytes"])
+        for piece, digest in zip(pieces, digests, strict=True):
+            _require_equal(xxhash.xxh3_64_digest(piece), digest.tobytes())
+            yield piece
+
+    def _checked_part(self, record: dict[str, Any], name: str) -> Array:
+        part = _read_at(self._file, *record["parts"][name])
+        _require_equal(xxhash.xxh3_64_hexdigest(part), record["checksums"][name])
+        return np.frombuffer(part, np.uint8)
 
     def mapped(self) -> Array:
         """All of its bytes. The file is mapped for as long as any view of them lives."""
         return np.frombuffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
     def parts(self, mapped: bool) -> dict[str, Array]:
-        """Its named parts, as views of the mapped file or as copies."""
-        places = self.record().get("parts", {})
-        data = self.mapped() if places else np.empty(0, np.uint8)
-        return {
-            name: np.array(data[start:stop], copy=None if mapped else True)
-            for name, (start, stop) in places.items()
-            if name != "faiss"
-        }
+        """Its named parts, as unchecked views of the mapped file or as checked copies."""
+        record = self.record()
+        names = record.get("parts", {}).keys() - {"faiss", _PIECE_CHECKSUMS}
+        if not mapped:
+            return {name: self._checked_part(record, name) for name in names}
+        data = self.mapped()
+        return {name: data[slice(*record["parts"][name])] for name in names}
 
     def read_faiss(self, mapped: bool = False) -> Any:
-        """The faiss index, without its precomputed table, and not yet tied to lists on disk."""
+        """The faiss index, without its precomputed table, and not yet tied to lists on disk.
+
+        Unless it is mapped, faiss sees no byte before that has been checked.
+        """
         record = self.record()
         with serial_faiss() as faiss:
             flags = faiss.IO_FLAG_SKIP_PRECOMPUTE_TABLE
@@ -239,11 +227,14 @@ class IndexFile:
                     return self._read_foreign_mapped(flags)
                 if mapped:
                     return self._read_mapped(flags)
+                if "checksums" in record:
+                    return _read_pieces(self._checked_pieces(record), record["piece_bytes"], flags)
                 if self.is_current:
                     index = faiss.read_index(str(self.path), flags)
                     if self.is_current:
                         return index
-                return self._read_held(flags)
+                # By now the name is another file's.
+                return _read_pieces(_pieces(self._file, self.size, _WINDOW), _WINDOW, flags)
             except RuntimeError as error:
                 raise ValueError(faiss_cause(error)) from error
 
@@ -259,8 +250,16 @@ class IndexFile:
         except RuntimeError:  # faiss finds lists on disk only when it opens the file by name
             return load_faiss().read_index(str(self.path), flags)
 
-    def _read_held(self, flags: int) -> Any:
-        """A little slower than by name, which by now may be another file's."""
-        faiss = load_faiss()
-        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return faiss.read_index(faiss.PyCallbackIOReader(data.read), flags)
+
+def _read_pieces(pieces: Iterator[bytes], length: int, flags: int) -> Any:
+    """A faiss index from its bytes. A buffer of the pieces' length asks for one at a time."""
+    faiss, waiting = load_faiss(), b""
+
+    def read(most: int) -> bytes:
+        nonlocal waiting
+        waiting = waiting or next(pieces, b"")
+        given, waiting = waiting[:most], waiting[most:]
+        return given
+
+    source = faiss.PyCallbackIOReader(read, length)
+    return faiss.read_index(faiss.BufferedIOReader(source, length), flags)

@@ -1,5 +1,6 @@
 """A service's daily work: adding, removing, loading and filtering, beside plain faiss."""
 
+import cProfile
 import itertools
 import math
 import tempfile
@@ -18,7 +19,6 @@ from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.faiss_loader import load_faiss
-from vqkit.runtime.index_file import IndexFile
 
 Naming = Callable[[Array], Any]
 """From the numbers of rows to their ids."""
@@ -49,23 +49,24 @@ def _row(work: str, ours: float, theirs: float | None = None) -> Row:
     }
 
 
+def _hashing_seconds(work: Callable[[], object]) -> float:
+    with cProfile.Profile() as profile:
+        work()
+    return sum(entry.totaltime for entry in profile.getstats() if "xxh3" in str(entry.code))
+
+
 def _loading(path: Path, rest: float) -> list[Row]:
     faiss = load_faiss()
 
     def milliseconds(work: Callable[[], object]) -> float:
         return 1000 * timed(lambda: work() is None, _ROUNDS, rest=rest)[0]
 
-    with IndexFile(path) as file:
-        checking = _row(
-            "faiss's part, checked", *map(milliseconds, (file.read_checked, file.read_faiss))
-        )
+    def load() -> object:
+        return vqkit.load_index(path)
+
     return [
-        _row(
-            "load",
-            milliseconds(lambda: vqkit.load_index(path)),
-            milliseconds(lambda: faiss.read_index(str(path))),
-        ),
-        checking,
+        _row("load", milliseconds(load), milliseconds(lambda: faiss.read_index(str(path)))),
+        _row("checksums, within a load", 1000 * _hashing_seconds(load)),
         _row(
             "load, mapped",
             milliseconds(lambda: vqkit.load_index(path, mmap=True)),
