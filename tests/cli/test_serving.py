@@ -89,7 +89,8 @@ def test_an_index_stands_where_a_codebook_does(files):
     facts = run("inspect index.faiss")
     assert (facts["rows"], facts["k"], "outgrown" in facts) == (1000, 8, False)
     assert facts["recall"] == vqkit.load_index("index.faiss").tuning.recall
-    assert run("inspect index.faiss --data many.npy --check", status=1)["drifted"]
+    drift = run("inspect index.faiss --data many.npy --check", status=1)
+    assert drift["drifted"] and drift["index_largest_list"] == facts["largest_list"]
     assert run("export index.faiss -o centers.npy")["wrote"] == "8 centers"
     assert run("train many.npy --init index.faiss -o book.h5")["k"] == 8
     run("update index.faiss --add many.npy --ids many.txt -o index.faiss")

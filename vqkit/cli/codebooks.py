@@ -190,7 +190,8 @@ def inspect(
     }
     if data:
         found = vqkit.inspect(book, open_data(data, options, [plot], like=book), **options)
-        facts |= {"index_rows": facts.pop("rows", None)}
+        # The plain names now describe the data, and not the index.
+        facts |= {f"index_{name}": facts.pop(name, None) for name in ("rows", "largest_list")}
         facts |= {
             "rows": found.rows,
             "distortion": found.distortion,
