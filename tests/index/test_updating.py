@@ -1,5 +1,6 @@
 """Changes to an index in memory: all or nothing, among threads, and beside plain faiss."""
 
+import copy
 import itertools
 import os
 import signal
@@ -18,6 +19,7 @@ import vqkit
 from helpers import blobs
 from vqkit.codebook.layers import Layers
 from vqkit.index.storage import list_ids
+from vqkit.runtime.faiss_loader import serial_faiss
 from vqkit.runtime.locks import ReadWriteLock
 
 CHANGES = {
@@ -267,3 +269,37 @@ def test_an_index_says_when_it_is_outgrown(options, added, reason):
     index.nprobe = 32
     index.add(added)
     assert index.outgrown is None if reason is None else reason in index.outgrown
+
+
+@pytest.mark.parametrize("as_given", [np.asarray, np.ndarray.tolist])
+@pytest.mark.parametrize("name", ["toc.txt", 7000])
+def test_one_flat_row_takes_its_id_by_itself(folder, name, as_given):
+    Path("toc.txt").write_text("another\n")
+    index = small_index("flat lists", strings=isinstance(name, str))
+    assert index.add(as_given(MORE[0]), name).tolist() == [name]
+    assert index.upsert(as_given(MORE[1]), name).tolist() == [name]
+    assert len(index) == 601 and np.allclose(index.get(name), MORE[1], atol=1e-5)
+
+
+@pytest.mark.parametrize("spacing", [1, 2**40])
+@pytest.mark.parametrize("codes", ["Flat", "PQ8x4fs"])
+def test_a_removal_on_threads_leaves_what_faiss_leaves(codes, spacing, monkeypatch):
+    ids = np.arange(600) * spacing
+    index = vqkit.build(ROWS, f"IVF8,{codes}", ids=ids)
+    twin, lists = copy.deepcopy(index), list_ids(Layers.of(index.faiss).core)
+    gone = np.unique(np.r_[ids[::3], lists[0]])  # one list is emptied
+    monkeypatch.setattr("vqkit.runtime.run._WORK_PER_TASK", 10)
+    for some in (gone, np.setdiff1d(ids, gone)[:50]):
+        with serial_faiss():
+            assert index.remove(some, threads=3) == twin.faiss.remove_ids(some)
+        assert contents(index)[:2] == contents(twin)[:2]
+        assert np.array_equal(index.search(MORE, 5)[0], twin.search(MORE, 5)[0])
+
+
+def test_a_batch_with_copies_is_placed_as_its_rows_are_without_comparing_all_centers(monkeypatch):
+    index = vqkit.build(blobs(3000, 8), "IVF300,Flat", spill=1.0)
+    twin = copy.deepcopy(index)
+    monkeypatch.delattr("vqkit.index.updating.place_rows")
+    index.add(MORE[:150]), twin.add(MORE[:75]), twin.add(MORE[75:150])
+    assert index.list_sizes.tolist() == twin.list_sizes.tolist()
+    assert index.list_sizes.sum() > 6200

@@ -265,8 +265,9 @@ class Index:
         """Add rows, with copies and within the cap as in the build.
 
         Args:
-            ids: A new id for each row, or the name of a column or a file of them. Without ids,
-                rows are numbered on from the largest id that the index has ever had.
+            ids: A new id for each row, or the name of a column or a file of them. One flat
+                row takes its id by itself. Without ids, rows are numbered on from the largest id
+                that the index has ever had.
 
         Returns:
             The rows' ids, of shape (rows,).
@@ -287,7 +288,8 @@ class Index:
         """Replace the rows that have these ids, and add the others, in one change.
 
         Args:
-            ids: An id for each row, or the name of a column or a file of them.
+            ids: An id for each row, or the name of a column or a file of them. One flat row takes
+                its id by itself.
 
         Returns:
             The rows' ids, of shape (rows,).
@@ -302,6 +304,10 @@ class Index:
         vectors = self._open(data, key, side_columns=side_columns(ids))
         if len(vectors) == 0:
             return np.empty(0, np.int64)
+        shape = (len(data),) if isinstance(data, list | tuple) else getattr(data, "shape", None)
+        is_flat_row = len(vectors) == 1 and shape == (self.dim,)
+        if isinstance(ids, int | np.integer) or (is_flat_row and isinstance(ids, str)):
+            ids = [ids]
         given = None if ids is None else checked_ids(row_values(vectors, ids, "ids", run.memory))
         with run:
             return self._lock.write(

@@ -3,9 +3,9 @@
 Kernels are imported where they are used, since searching never needs the compiler.
 """
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from vqkit.codebook.layers import Layers, vector_view
 from vqkit.index.disk import ListsFile
 from vqkit.runtime.arrays import Array, read_only, row_blocks, spans
-from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
+from vqkit.runtime.faiss_loader import load_faiss
 from vqkit.runtime.memory import give_back
 from vqkit.runtime.run import Run
 
@@ -22,23 +22,36 @@ REGROWN_BYTES = 1 << 24
 
 _SHORT_LIST_BYTES = 1 << 14
 _BLOCK_ROWS = 32
-_MANY_ENTRIES = 300_000  # reading their ids takes as long as starting threads
 _MOST_FLAGS = 1 << 26
 _GOLDEN = 0x61C8864680B583EB  # 2^64 over the golden ratio squared, for Fibonacci hashing
 
 
-def list_sizes(core: Any, numbers: list[int] | None = None) -> Array:
+def _for_lists(method: str, lists: Any, *arguments: Iterable[int]) -> Iterator[Any]:
+    """Call a method for many lists. On the bare pointer, a call takes a fifth of the time."""
+    return map(getattr(load_faiss().InvertedLists, method), repeat(lists.this), *arguments)
+
+
+def list_sizes(core: Any, numbers: Sequence[int] | None = None) -> Array:
     wanted = range(core.nlist) if numbers is None else numbers
-    return np.fromiter(map(core.invlists.list_size, wanted), np.int64, len(wanted))
+    return np.fromiter(_for_lists("list_size", core.invlists, wanted), np.int64, len(wanted))
 
 
-def list_ids(core: Any, numbers: list[int] | None = None) -> list[Array]:
+def _addresses(method: str, lists: Any, numbers: Sequence[int]) -> Array:
+    """Where the ids or codes of these lists lie. An empty list has no address."""
+    return np.fromiter(map(int, _for_lists(method, lists, numbers)), np.intp, len(numbers))
+
+
+def _resize(lists: Any, numbers: Sequence[int], sizes: Array) -> None:
+    list(_for_lists("resize", lists, numbers, sizes.tolist()))
+
+
+def list_ids(core: Any, numbers: Sequence[int] | None = None) -> list[Array]:
     """Each list's ids, as arrays that share faiss's memory."""
-    view, lists = load_faiss().rev_swig_ptr, core.invlists
-    size_of, ids_of = lists.list_size, lists.get_ids
+    view, wanted = load_faiss().rev_swig_ptr, range(core.nlist) if numbers is None else numbers
+    starts, sizes = _for_lists("get_ids", core.invlists, wanted), list_sizes(core, wanted).tolist()
     return [
-        view(ids_of(number), size) if (size := size_of(number)) else np.empty(0, np.int64)
-        for number in (range(core.nlist) if numbers is None else numbers)
+        view(start, size) if size else np.empty(0, np.int64)
+        for start, size in zip(starts, sizes, strict=True)
     ]
 
 
@@ -84,15 +97,15 @@ class Chosen:
         )
         return found
 
+    def bits(self) -> Array:
+        """The flags, packed so that they stay in the cache."""
+        return np.packbits(self.flags, bitorder="little")
+
     def selector(self) -> Any:
         faiss = load_faiss()
         if self.factor == 1:
-            return faiss.IDSelectorBitmap(np.packbits(self.flags, bitorder="little"))
+            return faiss.IDSelectorBitmap(self.bits())
         return faiss.IDSelectorBatch(self.numbers)
-
-
-def _addresses(pointer_of: Any, lists: Iterable[int]) -> Array:
-    return np.array([int(pointer_of(number) or 0) for number in lists], np.intp)
 
 
 class ListWriter:
@@ -103,8 +116,8 @@ class ListWriter:
         self._in_blocks = isinstance(core, load_faiss().IndexIVFFastScan)
         self._codes_at, self._ids_at, self._sizes = np.zeros((3, core.nlist), np.intp)
         self._sizes[grown] = old_sizes
-        self._codes_at[grown] = _addresses(lists.get_codes, grown)
-        self._ids_at[grown] = _addresses(lists.get_ids, grown)
+        self._codes_at[grown] = _addresses("get_codes", lists, grown)
+        self._ids_at[grown] = _addresses("get_ids", lists, grown)
         self._ids_at += self._sizes * 8
         if not self._in_blocks:
             self._codes_at += self._sizes * core.code_size
@@ -132,27 +145,22 @@ def growing_lists(core: Any, added: Array, run: Run) -> Iterator[ListWriter]:
     """Make room for `added[j]` more rows in list j. If the block fails, the lists are as before."""
     grown, lists = np.flatnonzero(added).tolist(), core.invlists
     old_sizes = list_sizes(core, grown)
-
-    def resize(numbers: list[int], sizes: Array) -> None:
-        for number, size in zip(numbers, sizes.tolist(), strict=True):
-            lists.resize(number, size)
-
     try:
         sizes, size = old_sizes + added[grown], int(added.sum()) * core.code_size
         if (old_bytes := int(old_sizes.sum()) * (core.code_size + 8)) > REGROWN_BYTES:
             # A list that outgrows its room moves. The old rooms would double the index's memory.
             for part in spans(len(grown), max(1, len(grown) * REGROWN_BYTES // old_bytes)):
-                some = grown[part][::16]
-                before = _addresses(lists.get_codes, some)
-                resize(grown[part], sizes[part])
-                if (before != _addresses(lists.get_codes, some)).any():
+                some = np.compress(old_sizes[part], grown[part])[::16].tolist()
+                before = _addresses("get_codes", lists, some)
+                _resize(lists, grown[part], sizes[part])
+                if (before != _addresses("get_codes", lists, some)).any():
                     give_back()
         else:  # threads would only fight over the GIL for short lists
             parts = run.split(len(grown), size * (size > _SHORT_LIST_BYTES * len(grown)))
-            run.map(lambda part: resize(grown[part], sizes[part]), parts)
+            run.map(lambda part: _resize(lists, grown[part], sizes[part]), parts)
         yield ListWriter(core, lists, grown, old_sizes)
     except BaseException:
-        resize(grown, old_sizes)
+        _resize(lists, grown, old_sizes)
         raise
     core.ntotal += int(added.sum())
 
@@ -176,42 +184,41 @@ def rewriting_lists(
     core.ntotal = int(sizes.sum() + added.sum())
 
 
-def remove_from_lists(core: Any, gone: Chosen, run: Run) -> None:
-    """Remove the entries with these ids, by faiss's own pass over the lists."""
-    selector = gone.selector()
-    if run.threads == 1 or core.ntotal < _MANY_ENTRIES:
-        with serial_faiss():
-            core.remove_ids(selector)
-        return
-    # OpenMP's threads end with the thread that started them, so no later fork can hang on these.
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(core.remove_ids, selector).result()
-    core.ntotal = core.invlists.compute_ntotal()
-
-
-def remove_and_renumber(
-    core: Any, gone: Chosen, first: int = 2**63 - 1, numbers: Array | None = None
+def remove_from_lists(
+    core: Any, gone: Chosen, threads: int, first: int = 2**63 - 1, numbers: Array | None = None
 ) -> None:
     """Remove the entries with these ids, in one pass that also gives others their lasting ids.
 
     Those from `first` up get the `numbers`, and a negative one is inverted.
     """
-    from vqkit.kernels.removal import close_gaps, mark_entries
+    from vqkit.kernels.removal import remove_entries
 
-    lists, sizes = core.invlists, list_sizes(core)
-    ids_at = _addresses(lists.get_ids, range(core.nlist))
-    numbers = np.empty(0, np.int64) if numbers is None else numbers
-    chosen = read_only(gone.numbers)
-    counts = mark_entries(
-        ids_at, sizes, gone.flags, gone.factor, gone.shift, chosen, first, numbers
-    )
-    touched = np.flatnonzero(counts)
-    codes_at = _addresses(lists.get_codes, touched.tolist())
+    lists, old_sizes = core.invlists, list_sizes(core)
+    filled = np.flatnonzero(old_sizes)
+    sizes, bits, chosen = old_sizes[filled], gone.bits(), read_only(gone.numbers)
+    ids_at, codes_at = (_addresses(get, lists, filled.tolist()) for get in ("get_ids", "get_codes"))
     in_blocks = isinstance(core, load_faiss().IndexIVFFastScan)
-    close_gaps(ids_at[touched], codes_at, sizes[touched], core.code_size, in_blocks)
-    for number, size in zip(touched.tolist(), (sizes - counts)[touched].tolist(), strict=True):
-        lists.resize(number, size)
-    core.ntotal -= int(counts.sum())
+
+    def remove_from(part: slice) -> None:
+        remove_entries(
+            ids_at=ids_at[part],
+            codes_at=codes_at[part],
+            sizes=sizes[part],
+            code_size=core.code_size,
+            in_blocks=in_blocks,
+            bits=bits,
+            factor=gone.factor,
+            shift=gone.shift,
+            chosen=chosen,
+            first=first,
+            numbers=np.empty(0, np.int64) if numbers is None else numbers,
+        )
+
+    with Run(threads=threads) as run:  # not the caller's run, which Ctrl-C would stop halfway
+        run.map(remove_from, run.split(len(filled), core.ntotal))
+    shrunk = np.flatnonzero(sizes < old_sizes[filled])
+    _resize(lists, filled[shrunk].tolist(), sizes[shrunk])
+    core.ntotal = int(sizes.sum())
 
 
 @contextmanager
@@ -283,7 +290,7 @@ class FlatStore:
             self.put(targets[part], codes)
 
 
-def remove_places(layers: Layers, places: Array) -> None:
+def remove_places(layers: Layers, places: Array, threads: int) -> None:
     """Remove rows from an index that numbers them in order. The last rows fill their places."""
     ids, gone = vector_view(layers.id_map), Chosen(places)
     left = len(ids) - len(places)
@@ -291,7 +298,7 @@ def remove_places(layers: Layers, places: Array) -> None:
     movers = last[~gone.among(last)]
     if layers.has_lists:
         last[movers - left] = holes
-        remove_and_renumber(layers.core, gone, left, last)
+        remove_from_lists(layers.core, gone, threads, left, last)
     for index in (layers.exact, None if layers.has_lists else layers.core):
         if index is not None:
             store = FlatStore(index)

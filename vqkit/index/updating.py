@@ -19,14 +19,13 @@ from vqkit.index.storage import (
     Chosen,
     list_ids,
     list_sizes,
-    remove_and_renumber,
     remove_from_lists,
     remove_places,
     rewriting_lists,
     without_direct_map,
 )
 from vqkit.index.stored import Stored
-from vqkit.runtime.arrays import Array, row_blocks
+from vqkit.runtime.arrays import Array, row_blocks, spans
 from vqkit.runtime.faiss_loader import serial_faiss
 from vqkit.runtime.memory import Memory, can_give_back
 from vqkit.runtime.run import Run
@@ -57,9 +56,9 @@ def remove_rows(stored: Stored, ids: Array, missing_ok: bool, run: Run) -> int:
             with rewriting_lists(layers.core, none_added, Chosen(numbers), stored.lists_file):
                 run.checkpoint()
         elif layers.id_map is None:
-            remove_from_lists(layers.core, Chosen(numbers), run)
+            remove_from_lists(layers.core, Chosen(numbers), run.threads)
         else:
-            remove_places(layers, _entries(layers, numbers).numbers)
+            remove_places(layers, _entries(layers, numbers).numbers, run.threads)
     stored.note_change(_NO_NUMBERS, [], numbers)
     return len(numbers)
 
@@ -91,9 +90,9 @@ def put_rows(
             id_map.resize(id_map.size() + count)
             vector_view(id_map)[-count:] = numbers
         if gone is not None and id_map is not None:
-            remove_places(layers, gone.numbers)
+            remove_places(layers, gone.numbers, run.threads)
         elif gone is not None and stored.lists_file is None:
-            remove_and_renumber(layers.core, gone)
+            remove_from_lists(layers.core, gone, run.threads)
     stored.settings = replace(stored.settings, spill_loss=settings.spill_loss)
     stored.note_change(numbers[~is_old], names, _NO_NUMBERS)
     return numbers if stored.names is None else stored.names.at(numbers)
@@ -178,9 +177,13 @@ def _decide_lists(
     stored: Stored, vectors: Vectors, gone: Chosen | None, run: Run
 ) -> tuple[Placement, Settings]:
     core, codec, settings = stored.layers.core, stored.codec, stored.settings
-    if len(vectors) <= _FEW_ROWS:
+    # With copies, preparing compares all pairs of centers, which takes as long as this many rows.
+    if len(vectors) <= max(_FEW_ROWS, core.nlist // 2 if settings.spill else 0):
         vectors = searchable_rows(vectors, stored.layers.normalizes, run)
-        placement = _place_few(stored, vectors.load(run))
+        rows = vectors.load(run)
+        parts = run.map(lambda part: _place_few(stored, rows[part]), spans(len(rows), _FEW_ROWS))
+        columns = zip(*parts, strict=True)
+        placement = Placement(*(np.concatenate(c) for c in columns if c[0] is not None))
     else:
         placement = place_rows(codec, vectors, settings.spill > 0, Workers(run))
     nearest, copies = placement.firsts.copy(), core.ntotal - settings.rows
