@@ -8,18 +8,18 @@ import numpy as np
 
 from vqkit.codebook.codec import Codec
 from vqkit.engine.backend import CenterTable
-from vqkit.engine.exact import nearest
+from vqkit.engine.balancing import BYTES_PER_ROW, Auction
 from vqkit.engine.labelling.placer import Placer, plan_placing
 from vqkit.engine.neighbors import Neighborhood, list_gaps, neighbor_lists
 from vqkit.engine.scorer import Scorer
 from vqkit.engine.tiles import Tiles
 from vqkit.errors import InputError
 from vqkit.kernels.spill import scan_seconds
-from vqkit.runtime.arrays import Array, even_spans
+from vqkit.runtime.arrays import Array
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.views import Subset
-from vqkit.workers.local import BLOCK_BYTES, Workers
+from vqkit.workers.local import Workers
 
 _SECOND_CANDIDATES = 1024
 
@@ -118,36 +118,16 @@ def require_room(count: int, room: int, cap: int, k: int) -> None:
 
 
 def fit_into(lists: Array, room: Array, view: Vectors, centers: Array, run: Run) -> None:
-    """Move rows out of lists that lack room: those that lose least by taking an open one."""
-    while True:
-        excess = np.bincount(lists, minlength=len(room)) - room
-        if excess.max() <= 0:
-            return
-        # Lists that fill up stay closed, so this ends.
-        crowded, vacant = np.flatnonzero(excess[lists] > 0), np.flatnonzero(excess < 0)
-        targets, regrets = np.empty(len(crowded), np.int32), np.empty(len(crowded))
-        for part in even_spans(len(crowded), max(1, BLOCK_BYTES // (16 * view.dim))):
-            rows = Subset(view, crowded[part]).load(run)
-            found, distances = nearest(ArrayVectors(rows), centers[vacant], run)
-            gaps = rows - centers[lists[crowded[part]]]
-            targets[part] = vacant[found]
-            regrets[part] = distances - np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64)
-        leaving = np.flatnonzero(_ranks_in_lists(lists[crowded], regrets) < excess[lists[crowded]])
-        # A flood of like rows would fill one list a round, so a far overfull target passes them on.
-        flood = _ranks_in_lists(targets[leaving], regrets[leaving]) >= 4 * room.max()
-        free = np.maximum(-excess - np.bincount(targets[leaving[~flood]], minlength=len(room)), 0)
-        lists[crowded[leaving]] = targets[leaving]
-        if flood.any():
-            order = np.argsort(
-                np.square(centers - centers[targets[leaving[flood][0]]], dtype=np.float64).sum(
-                    axis=1
-                ),
-                kind="stable",
-            )
-            passed = crowded[leaving[flood & (targets[leaving] == targets[leaving[flood][0]])]]
-            lists[passed] = order[
-                np.searchsorted(np.cumsum(free[order]), np.arange(len(passed)), "right")
-            ]
+    """Move rows out of lists that lack room. The rows of other lists stay in their nearest."""
+    is_crowded = (np.bincount(lists, minlength=len(room)) > room)[lists]
+    crowded = np.flatnonzero(is_crowded)
+    run.memory.require(len(crowded) * BYTES_PER_ROW, "keeping the lists within max_list_size")
+    left = room - np.bincount(lists[~is_crowded], minlength=len(room))
+    vacant = np.flatnonzero(left > 0)
+    rows: Vectors = Subset(view, crowded)
+    if run.memory.has_room(8 * len(rows) * rows.dim):
+        rows = ArrayVectors(rows.load(run))
+    lists[crowded] = vacant[Auction(rows, None, left[vacant], run).labels(centers[vacant])]
 
 
 def choose_copies(

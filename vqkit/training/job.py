@@ -192,7 +192,7 @@ class Job:
         )
 
     def provenance(self) -> dict[str, Any]:
-        registry = installed()
+        registry, cap = installed(), self.options.max_cluster_size
         return {
             "seeder": "init" if self._init is not None else registry.describe(self.seeder, True),
             "refiner": registry.describe(self.refiner, True),
@@ -201,6 +201,7 @@ class Job:
             "weighted": self.options.weights is not None,
             "version": __version__,
             **({"columns": list(self.columns)} if self.columns else {}),
+            **({"max_cluster_size": int(cap)} if cap else {}),
         }
 
 
