@@ -13,7 +13,7 @@ from vqkit.runtime.faiss_loader import serial_faiss
 
 ROWS, QUERIES = Topics(16, 200).rows(6000, 1), Topics(16, 200).rows(1000, 2)
 FACTORIES = [
-    *("Flat", "IDMap,Flat", "HNSW8", "SQ8", "PQ4x4", "PQ8x4fs", "RQ1x5_2x4", "IVF32,Flat"),
+    *("Flat", "IDMap,Flat", "HNSW8", "SQ8", "PQ4x4", "PQ8x4fs", "RQ1x5_2x4_Nfloat", "IVF32,Flat"),
     *("IVF32,SQ8", "IVF32,SQfp16", "IVF32,RaBitQ", "IVF32,PQ4np", "IVF32,PQ4x6np", "IVF32,PQ8x4fs"),
     *("IVF32,PQ8x4fsr", "IVF32,PQ8x4fs_64,RFlat", "IVF32,PQ8x4fs,Refine(SQ8)", "IVF32_HNSW8,Flat"),
     *(

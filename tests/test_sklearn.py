@@ -110,3 +110,18 @@ def test_another_tools_flag_is_answered_with_ours(flag, ours):
 def test_a_bad_argument_is_refused_by_name(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         vqkit.sklearn.KMeans(3, **bad).fit(ROWS)
+
+
+def test_small_batches_of_the_same_kind_only_move_the_means(monkeypatch):
+    model = vqkit.sklearn.KMeans(20, random_state=0).fit(ROWS[:3000])
+    before, sizes = model.cluster_centers_.copy(), np.bincount(model.labels_)
+    batch, weights = ROWS[3000:3300], np.arange(300) % 3
+    members = (model.predict(batch) == np.arange(20)[:, None]) * weights
+    with monkeypatch.context() as patched:
+        patched.setattr(vqkit, "cluster", None)
+        model.partial_fit(batch, sample_weight=weights)
+    means = (before * sizes[:, None] + members @ batch) / (sizes + members.sum(axis=1))[:, None]
+    assert np.allclose(model.cluster_centers_, means, atol=1e-5)
+    assert np.array_equal(model.labels_, model.predict(batch))
+    assert model.inertia_ == pytest.approx(-model.score(batch, sample_weight=weights), rel=1e-5)
+    assert model.partial_fit(batch + 50).inertia_ < 300 * 30  # new rows get centers of their own

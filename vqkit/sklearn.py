@@ -8,7 +8,9 @@ from typing import Any, Literal, Self
 import numpy as np
 
 import vqkit
+from vqkit.engine.exact import nearest
 from vqkit.engine.sparse import labelled_distances
+from vqkit.engine.sums import sum_rows
 from vqkit.errors import optional_module, unknown, whole_number
 from vqkit.registry.plugins import installed
 from vqkit.runtime.arrays import Array
@@ -24,6 +26,8 @@ _sparse = optional_module("scipy.sparse", "sklearn")
 _MERGED_UP_TO = 1000  # rows
 _STARTS_A_RUN = 10  # the suite `robustness` holds one run to the error of n_init=10
 _MOST_MEASURED_PASSES = 20  # the default refiner seldom makes more, and a number would force them
+# partial_fit runs the refiner again once the rows, or a batch's error, have grown by these factors.
+_MOST_GROWTH, _MOST_DRIFT = 1.5, 1.2
 _BASES = ("ClassNamePrefixFeaturesOutMixin", "TransformerMixin", "ClusterMixin", "BaseEstimator")
 
 
@@ -32,6 +36,9 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
 
     `labels_` are exactly the nearest centers, as `predict` gives them. `codebook_` is the Codebook.
     """
+
+    codebook_: vqkit.Codebook
+    labels_: Array
 
     @public
     def __init__(
@@ -141,6 +148,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         result = min(attempts, key=lambda attempt: attempt.distortion)
         self._keep(result, rows, weights)
         self._masses, self.n_steps_ = self._pull(rows, self.labels_, weights), 1
+        self._when_refined = self._masses.sum(), result.distortion
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -156,6 +164,8 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
             _weights(sample_weight, rows),
             _validation.check_random_state(self.random_state),
         )
+        if self._absorb(rows, weights):
+            return self
         masses = np.maximum(self._masses, 1e-6 * self._masses.mean())  # an idle center must count
         if is_sparse(rows):
             points = _sparse.vstack([_sparse.csr_array(self.cluster_centers_), rows], "csr")
@@ -165,7 +175,33 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         result = self._cluster(points, shares, self.codebook_, rng)
         self._keep(result, rows, weights)
         self._masses, self.n_steps_ = self._pull(points, result.labels, shares), self.n_steps_ + 1
+        error = self.inertia_ / (shares[len(masses) :].sum() or 1)
+        self._when_refined = self._masses.sum(), error
         return self
+
+    def _absorb(self, rows: Array, weights: Array | None) -> bool:
+        """Move each center to the mean of its old and new rows, if little has changed since the
+        refiner last ran. That is several times quicker than running it."""
+        book, (refined_mass, refined_error) = self.codebook_, self._when_refined
+        mass = float(rows.shape[0] if weights is None else weights.sum())
+        is_plain = book.distance == "l2" and isinstance(rows, np.ndarray)
+        if not is_plain or not 0 < mass <= _MOST_GROWTH * refined_mass - self._masses.sum():
+            return False
+        vectors, centers = vqkit.open_vectors(rows), book.require_centers()
+        with vqkit.Run(threads=1) as run:
+            labels, errors = nearest(vectors, centers, run)
+            if np.average(errors, weights=weights) > _MOST_DRIFT * refined_error:
+                return False
+            shares = None if weights is None else weights.astype(np.float32)
+            sums = sum_rows(vectors, labels, len(centers), shares, run)
+            self._masses += sums.masses
+            steps = (sums.masses / self._masses.clip(1e-300))[:, None] * (sums.means - centers)
+            centers = (centers + steps).astype(np.float32)
+            self.labels_, errors = nearest(vectors, centers, run)
+        self.codebook_ = dataclasses.replace(book, centers=centers)
+        self.cluster_centers_, self.n_steps_ = centers.astype(rows.dtype), self.n_steps_ + 1
+        self.inertia_ = float(errors.sum() if weights is None else errors @ weights)
+        return True
 
     def _keep(self, result: vqkit.Clustering, rows: Array, weights: Array | None) -> None:
         self.codebook_, self.cluster_centers_ = result.codebook, result.centers.astype(rows.dtype)
