@@ -144,7 +144,8 @@ def test_datasets_and_their_splits(table):
     dataset = Dataset(table.drop("text").take(backward), backward)
     splits = {"test": Dataset(table.drop("text"), np.arange(9)), "train": dataset}
     assert_same(dataset), assert_same(splits), assert_same({"a": dataset, **splits}, "a/v")
-    assert len(vqkit.open_vectors(splits, role="query")) == 9
+    for named in (splits, {"corpus": dataset, "queries": splits["test"]}):
+        assert [len(vqkit.open_vectors(named, role=role)) for role in ("base", "query")] == [300, 9]
 
 
 def test_a_saved_dataset(table, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vqkit.errors import InputError
 from vqkit.vectors.file_kinds import KINDS, READERS, file_kind, is_lance, is_readable
-from vqkit.vectors.request import Request, key_advice, listed, natural_order
+from vqkit.vectors.request import Request, Role, key_advice, listed, natural_order
 
 # The words that name each split. Of two in one name, as in "query_gt", the earlier split here wins.
 _SPLIT_WORDS = {
@@ -82,7 +82,7 @@ def _folder_files(folder: Path, request: Request) -> tuple[list[Path], Request]:
                 f"{folder} holds splits of a set, and also {other}. Name the files to read with"
                 f" a pattern, or choose as with {key_advice([*wanted, other][0])}."
             )
-        files = splits[_split_for(folder, splits.keys(), request)]
+        files = splits[split_for(folder, splits.keys(), request.role)]
     return _one_table(folder, files, is_split="" not in splits), request
 
 
@@ -126,16 +126,17 @@ def _refuse_unread_base(folder: Path, passed_over: list[Path]) -> None:
             raise InputError(f"{folder} has its data in {path.name}. Name that file, or unpack it.")
 
 
-def _split_for(folder: Path, splits: Collection[str], request: Request) -> str:
-    for split in _SPLITS_FOR[request.role]:
+def split_for(source: object, names: Collection[str], role: Role) -> str:
+    """Of a folder's or a dataset's splits, the one that plays this role."""
+    splits = {_SPELLINGS.get(name, name): name for name in names}
+    for split in _SPLITS_FOR[role]:
         if split in splits:
-            return split
-    if len(splits) == 1 and "base" not in splits:
-        return next(iter(splits))
-    names = sorted(splits)
+            return splits[split]
+    if len(names) == 1 and "base" not in splits:
+        return next(iter(names))
     raise InputError(
-        f"{folder} has no split named {' or '.join(_SPLITS_FOR[request.role])}. It has"
-        f" {listed(names)}: choose one, as with {key_advice(names[0])}."
+        f"{source} has no split named {' or '.join(_SPLITS_FOR[role])}. It has"
+        f" {listed(sorted(names))}: choose one, as with {key_advice(min(names))}."
     )
 
 

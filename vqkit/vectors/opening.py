@@ -1,5 +1,7 @@
 """From whatever the caller gives to `Vectors`."""
 
+from __future__ import annotations
+
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,10 +17,10 @@ from vqkit.runtime.output import PathLike
 from vqkit.runtime.processor import available_threads
 from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.file_kinds import is_readable as is_readable, open_file
-from vqkit.vectors.folders import find_files
+from vqkit.vectors.folders import find_files, split_for
 from vqkit.vectors.held import held_vectors
 from vqkit.vectors.held_tables import with_names
-from vqkit.vectors.request import HasColumns, Request, Role, key_advice, listed
+from vqkit.vectors.request import HasColumns, Request, Role
 from vqkit.vectors.shards import join_shards
 from vqkit.vectors.streams import SpooledStream, is_stream, stream_batches
 from vqkit.vectors.tables.reader import TableVectors
@@ -136,14 +138,8 @@ def _open_split(splits: Mapping[Any, Any], request: Request) -> Vectors:
     first, _, rest = (request.key or "").partition("/")
     if first in splits:
         name, request = first, replace(request, key=rest or None)
-    elif (name := "train" if request.role == "base" else "test") not in splits:
-        names = list(map(str, splits))
-        if len(names) > 1:
-            raise InputError(
-                f"the data has the splits {listed(names)}. Choose one, as with"
-                f" {key_advice(names[0])}."
-            )
-        name = next(iter(splits))
+    else:
+        name = split_for("the data", splits.keys(), request.role)
     if is_stream(splits[name]):
         return SpooledStream(stream_batches(splits[name], request, _open), request)
     return _open(splits[name], request)

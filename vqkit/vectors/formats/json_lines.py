@@ -44,16 +44,23 @@ class JsonLinesTable(LineTable):
         }
 
     def _rows(self, chunk: bytes, features: Features) -> Array | None:
-        if not (features.are_vectors or self._has_key):
-            # Loose numbers were taken for want of anything better, which later lines may have.
-            late: dict[str, list[Any]] = {}
-            known = set(self.names) - set(features.blank)
-            for record in _records(chunk):
-                for name in record.keys() - known:
-                    late.setdefault(name, []).append(record[name])
-            for name in sorted(late):
-                self._refuse_late_values(name, first_values(late[name]))
-        return super()._rows(chunk, replace(features, blank=()))
+        rows = super()._rows(chunk, replace(features, blank=()))
+        if rows is not None and not (features.are_vectors or self._has_key):
+            self._refuse_late_fields(chunk, len(rows), features)
+        return rows
+
+    def _refuse_late_fields(self, chunk: bytes, count: int, features: Features) -> None:
+        """Loose numbers were taken for want of anything better, which later lines may have."""
+        known = set(self.names) - set(features.blank)
+        others = (f'"{name}":'.encode(errors="replace") for name in known - set(features.names))
+        if chunk.count(b":") == count * len(features.names) + sum(map(chunk.count, others)):
+            return  # every field is accounted for, without Python's slow parser
+        late: dict[str, list[Any]] = {}
+        for record in _records(chunk):
+            for name in record.keys() - known:
+                late.setdefault(name, []).append(record[name])
+        for name in sorted(late):
+            self._refuse_late_values(name, first_values(late[name]))
 
     def _parse(self, chunk: bytes, names: Sequence[str], as_features: bool) -> Batch:
         arrow, reader = (optional_module(f"pyarrow{part}", "tables") for part in ("", ".json"))
