@@ -74,6 +74,7 @@ def test_a_public_function_lists_and_explains_each_keyword(name):
     assert not [p.name for p in parameters if p.annotation in (p.empty, Any, "Any")]
     assert not [p.name for p in parameters if f"    {p.name}: " not in function.__doc__]
     assert "Returns:" in function.__doc__
+    assert "numpy._typing" not in str(inspect.signature(function))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

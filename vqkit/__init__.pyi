@@ -57,7 +57,7 @@ from .registry.options import option as option
 from .runtime.arrays import Array as Array, row_blocks as row_blocks, spans as spans
 from .runtime.drawing import draw_distinct as draw_distinct
 from .runtime.run import Run as Run
-from .training.drift import inspect as inspect
+from .training.drift import Inspection as Inspection, inspect as inspect
 from .training.entry import cluster as cluster, train as train
 from .training.result import Clustering as Clustering
 from .vectors.base import Vectors as Vectors

@@ -51,28 +51,32 @@ class Partition:
 class Seeder(Protocol):
     """Makes a first partition."""
 
-    def seed(self, rows: Rows, k: int, run: Run) -> Partition: ...
+    def seed(self, rows: Rows, k: int, run: Run) -> Partition:
+        """Return k centers of shape (k, rows.dim), a label for each row, or both."""
 
 
 @runtime_checkable
 class ChoosesK(Protocol):
     """A seeder that can also pick the number of clusters. It is asked when `k=None`."""
 
-    def choose_k(self, rows: Rows, run: Run) -> int: ...
+    def choose_k(self, rows: Rows, run: Run) -> int:
+        """Return the number of clusters that suits these rows."""
 
 
 @runtime_checkable
 class Refiner(Protocol):
     """Calls the seeder, once or many times, and improves on what it gives."""
 
-    def refine(self, rows: Rows, k: int, seeder: Seeder, run: Run) -> Partition: ...
+    def refine(self, rows: Rows, k: int, seeder: Seeder, run: Run) -> Partition:
+        """Return the final k centers, labels or both. `seeder.seed` gives a start."""
 
 
 @runtime_checkable
 class Distance(Protocol):
     """Fits the space in which this distance is squared L2."""
 
-    def fit(self, vectors: Vectors, weights: Array | None, run: Run) -> Space: ...
+    def fit(self, vectors: Vectors, weights: Array | None, run: Run) -> Space:
+        """Return the map into that space. `weights` has one for each row, or is None."""
 
 
 class ClusteringView(Protocol):
@@ -96,7 +100,8 @@ class ClusteringView(Protocol):
 class Score(Protocol):
     """Judges a result. `truth`, if given, numbers each row's class from 0."""
 
-    def score(self, result: ClusteringView, truth: Array | None) -> float: ...
+    def score(self, result: ClusteringView, truth: Array | None) -> float:
+        """Return the score of this result."""
 
 
 Metric = Distance | Score

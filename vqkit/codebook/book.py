@@ -1,5 +1,7 @@
 """The Codebook type: its contents, with a method for each thing that users do with them."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from dataclasses import dataclass

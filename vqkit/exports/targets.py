@@ -1,5 +1,7 @@
 """`export`: choosing the target by the path's ending."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
 from vqkit.codebook.book import Codebook, HasCodebook, as_codebook

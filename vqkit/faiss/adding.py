@@ -1,5 +1,7 @@
 """Filling a user's own faiss index, in place."""
 
+from __future__ import annotations
+
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 

@@ -1,5 +1,7 @@
 """A stand-in for `faiss.Kmeans`."""
 
+from __future__ import annotations
+
 import secrets
 import time
 

@@ -1,5 +1,7 @@
 """Training a user's own faiss index, in place."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,5 +1,7 @@
 """`build`: from rows to a filled, tuned index."""
 
+from __future__ import annotations
+
 import numbers
 import warnings
 from dataclasses import replace

@@ -38,7 +38,10 @@ _SHARED = {
 
 
 def public(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Explain a function's shared keywords in its docstring, and answer a wrong one with ours."""
+    """Explain a function's shared keywords in its docstring, and answer a wrong one with ours.
+
+    Its module imports `annotations` from `__future__`, or help() would spell out all of `Data`.
+    """
     names = [name for name in inspect.signature(function).parameters if name != "self"]
     known = frozenset(names)
 

@@ -1,5 +1,7 @@
 """`inspect`: how well a codebook fits some rows, and whether they have drifted from its own."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +27,8 @@ _CODED_ROWS = 4096
 
 @dataclass(frozen=True)
 class Inspection:
+    """How some rows compare with a codebook's training rows, as `inspect` returns it."""
+
     rows: int
     sizes: Array | None
     """The rows in each list."""
@@ -33,15 +37,18 @@ class Inspection:
     error_ratio: float | None
     """The distortion, or without lists the coding error, over what training led to expect."""
     list_shift: float | None
+    """The share of the rows, beyond chance, that lie in other lists than the training rows."""
     reasons: list[str]
     """Why the rows count as drifted. Empty if they don't."""
 
     @property
     def drifted(self) -> bool:
+        """Whether the codebook should be trained again for these rows."""
         return bool(self.reasons)
 
     @property
     def verdict(self) -> str:
+        """A sentence that says whether the rows have drifted, and why."""
         if self.drifted:
             return (
                 f"These rows have drifted: {', and '.join(self.reasons)}. Train again,"

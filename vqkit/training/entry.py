@@ -1,5 +1,7 @@
 """`cluster` and `train`."""
 
+from __future__ import annotations
+
 import os
 from typing import Literal
 
