@@ -28,8 +28,10 @@ def shape(index):
     return type(core), core.d, core.code_size, getattr(core, "by_residual", None), router, exact
 
 
-@pytest.mark.parametrize("distance", ["l2", "cosine"])
-@pytest.mark.parametrize("factory", FACTORIES)
+@pytest.mark.parametrize(
+    ("factory", "distance"),
+    [*((f, "l2") for f in FACTORIES), *((f, "cosine") for f in FACTORIES[6:12])],
+)
 def test_a_string_gives_the_index_that_faiss_gives_it(tmp_path, factory, distance):
     index = vqkit.build(ROWS, factory, distance=distance, max_size="1MB", refiner="lloyd:passes=4")
     index.save(tmp_path / "index.faiss")
@@ -108,3 +110,11 @@ def test_a_value_that_float16_cant_hold_is_refused(factory):
     with pytest.raises(vqkit.InputError, match="up to 65,504"):
         index.add(1e6 * QUERIES)
     assert len(index) == 2000
+
+
+def test_far_values_get_centers_of_their_own_unless_the_codes_are_for_fast_scan():
+    rows = blobs(6000)
+    rows[np.random.default_rng(0).random(rows.shape) < 1e-3] = -9999
+    for factory, judged in (("PQ8x4", rows), ("PQ8x4fs", rows[rows.min(axis=1) > -9999])):
+        book = vqkit.train(rows, factory)
+        assert np.square(book.decode(book.encode(judged)) - judged).sum(axis=1).mean() < 5

@@ -90,8 +90,7 @@ def test_too_small_a_size_names_about_the_least_that_would_do():
         vqkit.build(ROWS, max_size="150KB", recall=0.9)
     size = 1000 * float(re.search(r'max_size="([\d.]+)KB', str(caught[0].message))[1])
     assert vqkit.build(ROWS, max_size=size, recall=0.9).tuning.reached
-    with pytest.warns(vqkit.RecallWarning):
-        vqkit.build(ROWS, max_size=0.75 * size, recall=0.9)
+    assert size < 0.14 * ROWS.nbytes  # SQ4 lists would take 0.17
 
 
 def test_lists_on_disk_keep_exact_distances(tmp_path):

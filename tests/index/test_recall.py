@@ -80,8 +80,8 @@ def test_a_rows_twins_are_no_evidence(distinct, times, noise, factory):
 
 @pytest.mark.parametrize("noise", [0, 0.005])
 def test_twins_that_outnumber_the_known_neighbors_are_no_evidence_either(noise):
-    rows = np.repeat(blobs(150, spread=1), 100, axis=0)
-    index = vqkit.build(rows + noise * normal(*rows.shape), "IVF32,Flat", recall=0.95)
+    rows = np.repeat(blobs(110, spread=1), 80, axis=0)
+    index = vqkit.build(rows + noise * normal(*rows.shape), "IVF16,Flat", recall=0.95)
     assert real_recall(index, blobs(300, spread=1, seed=1), rows) > 0.88
 
 

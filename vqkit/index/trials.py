@@ -100,8 +100,10 @@ class Trials:
         job = copy.copy(self._job)
         job.run, job.seeder, job.refiner = self._run, self._plugins.seeder, self._plugins.refiner
         size = max(_ROWS_PER_CENTER * lists, 4096)
-        fits = job.run.memory.has_room(2 * size * (5 * job.vectors.dim + 128))
-        job.options = replace(job.options, sample=size if fits else None)  # None keeps to a limit
+        job.options = replace(job.options, sample=None)  # this keeps to a memory limit
+        if job.run.memory.has_room(2 * size * (5 * job.vectors.dim + 128)):
+            _, job.vectors, job.weights = job.sample(size, "centers")
+            job.held_out, job.workers = None, Workers(self._run)
         fit = fit_centers(job, lists, 0)
         offset = None if job.space.unit_centers else fit.sums.far_mean()
         return Codebook(

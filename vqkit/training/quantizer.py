@@ -7,7 +7,7 @@ import numpy as np
 
 from vqkit.codebook.book import Codebook
 from vqkit.codebook.codes.base import JUDGED_ROWS, Codes, Sample, ordinary_rows
-from vqkit.codebook.codes.product import PQ_CENTERS, ProductCodes
+from vqkit.codebook.codes.product import PQ_CENTERS
 from vqkit.codebook.codes.product_coder import ProductCoder
 from vqkit.codebook.codes.product_training import train_together
 from vqkit.codebook.codes.trainer import Trainer
@@ -78,7 +78,7 @@ def fit_quantizer(
 ) -> Codebook:
     """A codebook for the factory string, with the centers of `coarse` and nothing else of it.
 
-    The default methods give way to plain passes for PQ tables that are small, or wanted `quickly`.
+    The default methods give way to plain passes for fast-scan tables, and those wanted `quickly`.
     """
     book = Codebook(job.distance, job.vectors.dim, job.space, factory, provenance=job.provenance())
     if coarse is not None:
@@ -114,8 +114,7 @@ def fit_quantizer(
 def _quick_passes(job: Job, codes: Codes, quickly: bool) -> int:
     if (job.options.seeder, job.options.refiner) != (DEFAULT_SEEDER, DEFAULT_REFINER):
         return 0
-    is_small = isinstance(codes, ProductCodes) and codes.bits == 4
-    return _QUICK_PASSES if quickly else SMALL_TABLE_PASSES * is_small
+    return _QUICK_PASSES if quickly else SMALL_TABLE_PASSES * codes.fast_scan
 
 
 def nearest_lists(job: Job, points: Array, centers: Array) -> Array:

@@ -75,8 +75,9 @@ class ProductCodes(Codes):
         k, count = 1 << self.bits, self.subvectors
         trained, judged = sample.split(k)
         points, weights = sample.points[trained], sample.weights_of(trained)
-        if self.blocked:
-            # Fast scan rounds all distances to 256 steps, which one far center would stretch.
+        if self.blocked or trainer.quick_passes:
+            # Fast scan rounds all distances to 256 steps, which one far center would stretch. And
+            # plain passes would let a far row drag a center away from all its other rows.
             kept = ordinary_rows(points)
             if np.count_nonzero(kept) >= k:
                 points, weights = points[kept], None if weights is None else weights[kept]
