@@ -127,10 +127,7 @@ class Chooser:
         return max(0, math.ceil((self._wishes.target - plan.setting.recall) / _RECALL_STEP))
 
     def _by_speed(self, plan: Plan) -> tuple[int, float]:
-        """Copies, and more lists than usual, take longer to build and so must clearly gain."""
-        doublings = max(0, math.log2(plan.factory.lists / self.trials.first_lists))
-        handicap = _COPIES_GAIN * bool(plan.spill) + _CLEAR_GAIN * doublings
-        return self._shortfall(plan), plan.setting.cost * (1 + handicap)
+        return self._shortfall(plan), plan.setting.cost * (1 + _COPIES_GAIN * bool(plan.spill))
 
     def _by_size(self, plan: Plan) -> tuple[int, float]:
         return self._shortfall(plan), plan.size

@@ -109,6 +109,8 @@ def _best(entrants: Iterator[Searcher], data: Dataset, guess: int) -> list[Resul
 
 def run(settings: Settings, report: Report) -> None:
     sets = () if settings.quick else ("wordnet-minilm", "photo-sift", "fashion-mnist")
+    if len(settings.data) == 1:
+        report.name = f"search-{Path(settings.data[0]).name}"
     for name in settings.data or sets or [None]:
         data = (
             synthetic(6000, 16, 200)
@@ -122,8 +124,6 @@ def run(settings: Settings, report: Report) -> None:
                 settings,
                 report,
             )
-    if len(settings.data) == 1:
-        report.name = f"search-{Path(settings.data[0]).name}"
 
 
 def _race(data: Dataset, settings: Settings, report: Report) -> None:
