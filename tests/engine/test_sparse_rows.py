@@ -168,3 +168,12 @@ def test_other_plugins_get_dense_rows_where_those_fit(refiner):
 def test_too_many_wide_centers_are_refused():
     with pytest.raises(vqkit.InputError, match=r"1,000 centers of 100,000 columns.*fewer centers"):
         vqkit.train(sparse.eye_array(5000, 100_000), 1000, memory="1GB")
+
+
+@pytest.mark.parametrize("distance", ["l2", "cosine"])
+@pytest.mark.parametrize("k", [12, 70])
+def test_one_hot_rows_get_every_stage_of_the_engine(k, distance):
+    rng = np.random.default_rng(0)
+    rows = np.hstack([np.eye(width)[rng.zipf(1.5, 3000) % width] for width in (50, 80, 10, 30)])
+    ours, dense = (vqkit.cluster(x, k, distance=distance) for x in (sparse.csr_array(rows), rows))
+    assert ours.details["scoring"] == "sparse" and ours.distortion < 1.02 * dense.distortion

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -91,9 +91,6 @@ class Backend(ABC):
     """A float32 weight for each row. It is empty if every row weighs 1."""
     frame: Frame
     run: Run
-    has_costly_centers: ClassVar[bool] = False
-    """Whether a center takes far more work than a row, as it does for sparse rows. The engine then
-    leaves out the steps that handle many centers, or the same ones often."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -180,6 +177,14 @@ class Backend(ABC):
     def sweep_cost(self, k: int) -> float:
         """Roughly the processor cycles that `sweep` takes for a row, if it can beat a scan."""
         return np.inf
+
+    @property
+    def has_costly_centers(self) -> bool:
+        """Whether a center takes far more work than a row, as it does for wide sparse rows.
+
+        The engine then leaves out the steps that handle many centers, or the same ones often.
+        """
+        return False
 
     @property
     def dim(self) -> int:

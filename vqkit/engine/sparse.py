@@ -25,6 +25,7 @@ from vqkit.vectors.csr import Csr
 from vqkit.vectors.space import lengths, unit_rows
 
 _FAR = 2  # times the rows' spread. Nearer to the origin, products lose under a digit.
+_CHEAP_COLUMNS = 512  # as after one-hot coding, where pieces and searches save 2% of the error
 _VISIT_COST = 2e8  # processor cycles between looks for Ctrl-C
 
 
@@ -89,8 +90,6 @@ class SparseScorer(Backend):
     frame: Frame
     run: Run
 
-    has_costly_centers = True
-
     @classmethod
     def of(cls, rows: Csr, weights: Array, unit_centers: bool, run: Run) -> Self:
         """Products lose digits far from the origin, so columns without zeros are centered."""
@@ -108,6 +107,10 @@ class SparseScorer(Backend):
     @property
     def name(self) -> str:
         return "sparse"
+
+    @property
+    def has_costly_centers(self) -> bool:
+        return self.dim > _CHEAP_COLUMNS
 
     @property
     def mean_type(self) -> Any:
