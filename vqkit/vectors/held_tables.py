@@ -12,6 +12,7 @@ from vqkit.runtime.arrays import Array, spans
 from vqkit.vectors.base import Selection, selection_parts, shifted
 from vqkit.vectors.formats.arrow import spooled_table
 from vqkit.vectors.request import Request, match_columns
+from vqkit.vectors.sparse import is_sparse
 from vqkit.vectors.tables.cells import Batch
 from vqkit.vectors.tables.kinds import Kind, is_list, is_missing, stored_type
 from vqkit.vectors.tables.table import (
@@ -42,7 +43,8 @@ def with_names(data: Any, request: Request) -> Any:
             return [dict(data.items())]
         if isinstance(data.iloc[0], str | bytes) or is_missing(data.iloc[0]):
             return {"vectors" if data.name is None else data.name: data}
-    is_record = isinstance(data, Mapping) and data and all(map(np.isscalar, data.values()))
+    is_dict = isinstance(data, Mapping) and not is_sparse(data)  # SciPy's DOK format is one too
+    is_record = is_dict and data and all(map(np.isscalar, data.values()))
     return [data] if is_record and request.flat_is_row else data
 
 

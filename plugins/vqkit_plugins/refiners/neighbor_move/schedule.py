@@ -114,8 +114,10 @@ class Schedule:
             errors = settler.settle(trial, enough, to_beat=state.error)
             if trial.error >= state.error:
                 break
-            state = trial
+            gain, state = state.error - trial.error, trial
             self.errors += errors
+            if scorer.has_costly_centers and gain < constants.MOVE_GAIN * state.error:
+                break  # their trial splits cost as much as several passes
         if may_search:
             state = search(settler, state, enough, self._search_passes(), self._run.rng)
             self.errors += settler.settle(state, 0, constants.PATIENCE)[-1:]
