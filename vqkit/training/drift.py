@@ -23,6 +23,7 @@ SHIFT_LIMIT = 0.15
 """or if this share of them, beyond chance, would have to change lists to match the old shares."""
 
 _CODED_ROWS = 4096
+_DENSE_VALUES = 1 << 24  # of sparse rows, whose sample is made dense
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,8 @@ def inspect(
     sizes = distortion = code_error = ratio = shift = None
     old, reasons = book.statistics, []
     with Job(data, asked, book) as job:
-        _, sample, _ = job.sample(_CODED_ROWS, "inspection")
+        count = _CODED_ROWS if job.vectors.sparse is None else _DENSE_VALUES // job.vectors.dim
+        _, sample, _ = job.sample(min(count, _CODED_ROWS), "inspection")
         rows = sample.load(job.run)
         points = book.space.apply(rows)
         if old.code_error is not None:

@@ -16,7 +16,7 @@ from vqkit.bench.synthetic import documents
 from vqkit.errors import optional_module
 
 _REAL = {"classic": (4, 20, 100), "la1": (6,), "k1a": (20,)}  # the first k is that of its classes
-_SYNTHETIC = {(20_000, 30_000): (20,), (200_000, 100_000): (20, 100)}
+_SYNTHETIC = {(20_000, 30_000): (20,), (200_000, 100_000): (20,)}
 _SECONDS_A_CASE = 3  # no further seed is run after this
 _REFINERS = ("lloyd", "best-move", "fast-move", "bisecting")
 _PEER = """
