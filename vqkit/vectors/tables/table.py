@@ -33,6 +33,8 @@ def first_values(column: Any) -> list[Any]:
     cells = column
     if hasattr(column, "drop_null"):
         filled = column.drop_null()
+        if len(filled) and is_blank(filled[0].as_py()) and filled[1:].equals(filled[:-1]):
+            return []  # without a look at each cell, since such a column is read to its end
         cells = (c for rows in spans(len(filled), HEAD_ROWS) for c in filled[rows].to_pylist())
     return list(itertools.islice(itertools.filterfalse(is_blank, cells), HEAD_ROWS))
 
