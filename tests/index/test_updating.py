@@ -18,6 +18,7 @@ from small_indexes import MORE, NAMES, ROWS, contents, small_index
 import vqkit
 from helpers import blobs
 from vqkit.codebook.layers import Layers
+from vqkit.index.id_tables import NumberSet
 from vqkit.index.storage import list_ids
 from vqkit.runtime.faiss_loader import serial_faiss
 from vqkit.runtime.locks import ReadWriteLock
@@ -303,3 +304,10 @@ def test_a_batch_with_copies_is_placed_as_its_rows_are_without_comparing_all_cen
     index.add(MORE[:150]), twin.add(MORE[:75]), twin.add(MORE[75:150])
     assert index.list_sizes.tolist() == twin.list_sizes.tolist()
     assert index.list_sizes.sum() > 6200
+
+
+@pytest.mark.parametrize("count", [1, 2, 512, 513, 3000])
+def test_many_integer_ids_are_looked_up_as_numpy_would(count):
+    held = np.sort(np.random.default_rng(count).choice(np.arange(5, 4000), count, replace=False))
+    asked = np.random.default_rng(0).permutation(4100)
+    assert np.array_equal(NumberSet(held).holds(asked), np.isin(asked, held))

@@ -8,6 +8,7 @@ import numpy as np
 from vqkit.runtime.arrays import Array, read_only
 
 _TEXT, _OFFSETS = "id_text", "id_offsets"
+_MANY_NUMBERS = 500  # for fewer, NumPy's calls take longer than the waits that they save
 _ERRORS = "surrogatepass"  # names of files may hold bytes that aren't UTF-8
 
 
@@ -15,6 +16,18 @@ def distinct(numbers: Array) -> Array:
     """Like np.unique, which hashes integers and is ten times slower."""
     ordered = np.sort(numbers)
     return ordered[np.r_[True, ordered[1:] != ordered[:-1]]] if len(ordered) else ordered
+
+
+def _bisect(ordered: Array, numbers: Array) -> Array:
+    """The place of each number in a sorted array, or any place for one that isn't there."""
+    last = len(ordered) - 1
+    if len(numbers) < _MANY_NUMBERS:
+        return np.searchsorted(ordered, numbers).clip(max=last)
+    # searchsorted waits for memory at each step. With all in step, those waits overlap.
+    places = np.zeros(len(numbers), np.int64)
+    for power in reversed(range(last.bit_length())):
+        places += (ordered.take(places + (1 << power), mode="clip") <= numbers) << power
+    return places.clip(max=last)
 
 
 class NumberSet:
@@ -30,7 +43,7 @@ class NumberSet:
             return numbers, np.zeros(len(numbers), bool)
         last = len(self._ordered) - 1
         is_dense = self._ordered[last] == last
-        places = (numbers if is_dense else np.searchsorted(self._ordered, numbers)).clip(max=last)
+        places = numbers.clip(max=last) if is_dense else _bisect(self._ordered, numbers)
         found = numbers <= last if is_dense else self._ordered[places] == numbers
         return places, found & self._alive[places]
 
