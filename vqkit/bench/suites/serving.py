@@ -23,7 +23,7 @@ from vqkit.runtime.faiss_loader import load_faiss
 Naming = Callable[[Array], Any]
 """From the numbers of rows to their ids."""
 
-_ROUNDS, _SINGLE_ADDS, _QUERIES = 5, 200, 500
+_LOADS, _ROUNDS, _SINGLE_ADDS, _QUERIES = 5, 11, 200, 500
 _PLAIN_UPDATE = (
     "import sys, faiss, numpy; i = faiss.read_index(sys.argv[1]); x = numpy.load(sys.argv[2]);"
     " i.add_with_ids(x, numpy.arange(len(x)) + 2**40); faiss.write_index(i, sys.argv[3])"
@@ -59,7 +59,7 @@ def _loading(path: Path, rest: float) -> list[Row]:
     faiss = load_faiss()
 
     def milliseconds(work: Callable[[], object]) -> float:
-        return 1000 * timed(lambda: work() is None, _ROUNDS, rest=rest)[0]
+        return 1000 * timed(lambda: work() is None, _LOADS, rest=rest)[0]
 
     def load() -> object:
         return vqkit.load_index(path)
