@@ -181,6 +181,11 @@ def test_the_robustness_suite_finds_no_kind_behind_the_peers(quick, small):
     assert max(column(titled("Small sets"), "most % above", "data").values()) < 0.5
 
 
+def test_filling_many_lists_loses_next_to_no_recall(quick):
+    lost = column(quick("filling")("PQ32"), "most recall@10 lost by placing", "k")
+    assert lost == {3000: pytest.approx(0, abs=0.002)}
+
+
 def test_switching_a_mechanism_off_shows_what_it_is_worth(quick):
     before = dict(vars(vqkit.constants))
     titled = quick("mechanisms", "--only", "relocation", "--only", "eight bits")

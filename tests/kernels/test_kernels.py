@@ -11,7 +11,6 @@ import vqkit
 from helpers import ROOT, blobs, means_of, python, squared
 from vqkit.codebook.codes.product_coder import ProductCoder
 from vqkit.engine import precision
-from vqkit.engine.labelling import route
 from vqkit.engine.neighbors import list_gaps
 from vqkit.runtime.arrays import NOTHING
 
@@ -115,20 +114,12 @@ def test_center_codes_never_overflow_the_primitive(dim, kind, fine):
 
 
 @pytest.mark.parametrize("coded", [False, True])
-def test_a_reach_of_four_finds_the_nearest_center_from_anywhere(coded):
-    rows, centers = blobs(3000, 16), blobs(300, 16, seed=1)
-    scorer = scorer_of(rows, coded)
-    means = scorer.means_at(centers)
-    around = vqkit.neighbor_lists(scorer, means, vqkit.Neighborhood(200))
-    gaps = list_gaps(scorer, means, around.lists[:, :: route.REACH_STEP])
-    exact = squared(scorer.points(np.arange(3000)), means)
-    np.testing.assert_allclose(gaps[7], squared(means[7:8], means[around.lists[7, ::8]])[0], 1e-4)
-    start = np.argsort(exact, axis=1)[np.arange(3000), np.arange(3000) % 5].astype(np.int32)
-    located = route.Located(start, exact[np.arange(3000), start].astype(np.float32))
-    route.Reach(means, scorer.table(means), around, gaps, 4.0, np.inf).take(scorer, located)
-    found = exact[np.arange(3000), located.labels]
-    slack = 2 * scorer.table(means).slack.max()
-    assert (np.sqrt(found) <= np.sqrt(exact.min(axis=1)) * 1.0001 + slack).all()
+def test_gaps_are_distances_between_listed_centers(coded):
+    scorer = scorer_of(blobs(3000, 16), coded)
+    means = scorer.means_at(blobs(300, 16, seed=1))
+    lists = vqkit.neighbor_lists(scorer, means, vqkit.Neighborhood(20)).lists
+    expected = np.take_along_axis(squared(means, means), lists, axis=1)
+    np.testing.assert_allclose(list_gaps(scorer, means, lists), expected, rtol=1e-4, atol=1e-4)
 
 
 @given(shapes)

@@ -11,8 +11,9 @@ from vqkit.bench.download import cache_folder, download
 from vqkit.bench.synthetic import Topics
 from vqkit.errors import InputError
 from vqkit.index.recall import Truth, read_truth
-from vqkit.runtime.arrays import Array
+from vqkit.runtime.arrays import Array, spans
 from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.runtime.output import collect
 from vqkit.runtime.run import Run
 from vqkit.vectors.opening import open_vectors
 from vqkit.vectors.space import unit_rows
@@ -59,6 +60,24 @@ class Dataset:
 def synthetic(count: int, dim: int, queries: int = 5000) -> Dataset:
     topics = Topics(dim)
     return Dataset("synthetic", topics.rows(count, 1), topics.rows(queries, 2))
+
+
+def stand_in(count: int, dim: int) -> Path:
+    """Synthetic float16 rows on disk. A shorter file holds the first rows of a longer one."""
+    path = cache_folder() / f"synthetic-{count}x{dim}.npy"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        topics, parts = Topics(dim, topics=20_000), spans(count, 50_000)
+        with Run() as run:
+
+            def rows(part: slice) -> Array:
+                return topics.rows(part.stop - part.start, part.start).astype(np.float16)
+
+            rounds = (run.map(rows, parts[turn]) for turn in spans(len(parts), run.threads))
+            collect(
+                (block for blocks in rounds for block in blocks), (count, dim), np.float16, path
+            )
+    return path
 
 
 def locate(name: str) -> str:

@@ -8,7 +8,7 @@ from vqkit.engine.backend import Backend, CenterTable
 from vqkit.engine.lloyd import lloyd_in_groups
 from vqkit.engine.tiles import Candidates, Tiles, cluster_sizes
 from vqkit.kernels.lanes import LANES
-from vqkit.kernels.reach import measure_gaps
+from vqkit.kernels.means import measure_gaps
 from vqkit.runtime.arrays import Array, spans
 
 _CENTERS_PER_PIVOT = 48
@@ -131,6 +131,12 @@ def group_centers(centers: Backend, means: Array, count: int) -> tuple[Array, Ar
     return clusters.means, groups
 
 
+def _joined(some: Array, others: Array) -> Array:
+    """Their sorted union. np.union1d hashes, which takes five times as long."""
+    both = np.sort(np.concatenate([some, others]))
+    return np.asarray(both[np.diff(both, prepend=-1) > 0])
+
+
 def _local_blocks(
     centers: Backend, means: Array, table: CenterTable, nearby_count: int
 ) -> list[tuple[Array, Array]]:
@@ -141,7 +147,7 @@ def _local_blocks(
     ordered = Tiles.grouped(np.arange(len(means), dtype=np.int32), groups, len(pivots)).ids
     members = np.split(ordered, np.cumsum(cluster_sizes(groups, len(pivots)))[:-1])
     return [
-        (group[part], np.union1d(nearby, group[part]))
+        (group[part], _joined(nearby, group[part]))
         for group, nearby in zip(members, around, strict=True)
         for part in spans(len(group), 256)
     ]

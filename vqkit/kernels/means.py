@@ -37,6 +37,14 @@ def squared_distance(mean: Array, row: Array) -> float:
 
 
 @kernel
+def measure_gaps(means: Array, lists: Array, gaps: Array) -> None:
+    """gaps[g, j] = the squared distance between the centers `lists[g, 0]` and `lists[g, j]`."""
+    for group in range(len(lists)):
+        for slot in range(lists.shape[1]):
+            gaps[group, slot] = squared_distance(means[lists[group, 0]], means[lists[group, slot]])
+
+
+@kernel
 def absorb_rows(
     values: Array,
     weights: Array,

@@ -9,14 +9,12 @@ from pathlib import Path
 import numpy as np
 
 import vqkit
-from vqkit.bench.datasets import locate
-from vqkit.bench.download import cache_folder
+from vqkit.bench.datasets import locate, stand_in
 from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
 from vqkit.bench.peaks import command_peaks
 from vqkit.bench.peers import faiss_kmeans
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
-from vqkit.bench.synthetic import Topics
 from vqkit.engine.labelling.placer import plan_placing
 from vqkit.runtime.arrays import spans
 from vqkit.runtime.faiss_loader import load_faiss
@@ -28,30 +26,11 @@ from vqkit.workers.local import Workers
 _TIGHT_LIMIT = "1GB"
 
 
-def _stand_in(count: int, dim: int, report: Report) -> Path:
-    """Synthetic float16 rows on disk. A shorter file holds the first rows of a longer one."""
-    path = cache_folder() / f"synthetic-{count}x{dim}.npy"
-    if not path.exists():
-        report.working(f"writing {path.name}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        topics, parts = Topics(dim, topics=20_000), spans(count, 50_000)
-        with vqkit.Run() as run:
-
-            def rows(part: slice) -> vqkit.Array:
-                return topics.rows(part.stop - part.start, part.start).astype(np.float16)
-
-            rounds = (run.map(rows, parts[turn]) for turn in spans(len(parts), run.threads))
-            collect(
-                (block for blocks in rounds for block in blocks), (count, dim), np.float16, path
-            )
-    return path
-
-
 def run(settings: Settings, report: Report) -> None:
     count, dim, ks = (
         (20_000, 16, [16, 32]) if settings.quick else (10_000_000, 512, [1024, 2048, 4096, 8192])
     )
-    path = locate(settings.data[0]) if settings.data else _stand_in(count, dim, report)
+    path = locate(settings.data[0]) if settings.data else stand_in(count, dim)
     vectors = vqkit.open_vectors(path, settings.key)
     ks = [settings.k] if settings.k else ks
     memory = settings.memory or "4GB"

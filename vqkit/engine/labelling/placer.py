@@ -8,8 +8,8 @@ from vqkit import constants
 from vqkit.engine import precision
 from vqkit.engine.backend import Frame
 from vqkit.engine.exact import nearest
-from vqkit.engine.labelling.route import Route, follow, rough_route
-from vqkit.engine.labelling.route_fitting import RouteFitter
+from vqkit.engine.labelling.route import Route, rough_route
+from vqkit.engine.labelling.route_fitting import fit_route
 from vqkit.engine.labelling.tree import Descent
 from vqkit.engine.scorer import Scorer
 from vqkit.runtime.arrays import NOTHING, Array, even_spans
@@ -18,11 +18,8 @@ from vqkit.vectors.base import ArrayVectors, Vectors
 from vqkit.vectors.views import Subset
 from vqkit.workers.local import BLOCK_BYTES, Workers
 
-_AUDITED_ROWS = 4096
+_AUDITED_ROWS = 8192  # they tell a loss near the allowed one to within a third
 _EXACT_UP_TO = 1 << 32  # multiply-adds; planning a route takes longer than that
-# A misplaced row costs at most a hit, and mostly a third of one, so this many of those audited cost
-# under 0.002 of recall. Routes aim at fewer.
-_MOST_MISSES, _AIMED_MISSES = 8, 6
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Placer:
     """Labels rows. It is plain data, so a block gets the same labels wherever it is placed."""
 
     centers: Array
-    route: Route = ()
+    route: Route | None = None
     """Without one, or a descent, search is exact."""
     frame: Frame | None = None
     coding_limit: float | None = None
@@ -52,15 +49,15 @@ class Placer:
         self, vectors: Vectors, run: Run, scorer: Scorer | None = None
     ) -> tuple[Array, Array]:
         """The labels of one block of rows, and about their squared distances from those centers."""
-        if not self.route:
+        if self.route is None:
             return nearest(vectors, self.centers, run)
         scorer = scorer or self.scorer(vectors, run)
-        labels, found = follow(scorer, self.route)
+        labels, found = located = self.route.follow(scorer)
         distances = found / np.float64(scorer.frame.scale) ** 2
         is_unfit = (
             ~np.isfinite(found) if self.coding_limit is None else scorer.errors > self.coding_limit
         )
-        if len(unfit := np.flatnonzero(is_unfit)):
+        if len(unfit := np.flatnonzero(is_unfit | self.route.are_lost(located))):
             labels[unfit], distances[unfit] = nearest(Subset(vectors, unfit), self.centers, run)
         return labels, distances
 
@@ -81,7 +78,8 @@ def plan_placing(vectors: Vectors, centers: Array, workers: Workers, rough: bool
     """The quickest way to label these rows that passes an audit or, if `rough`, comes near."""
     (count, dim), run = vectors.shape, workers.run
     is_small = count <= 3 * _AUDITED_ROWS or count * len(centers) * (dim + 1) <= _EXACT_UP_TO
-    if is_small or vectors.sparse is not None:
+    # In few columns, exact search rules out most centers by itself.
+    if is_small or vectors.sparse is not None or not precision.can_code(dim):
         return Placer(centers)
     ids = np.sort(run.child("audit").rng.choice(count, _AUDITED_ROWS, replace=False))
     sample = workers.take(vectors, ids).load(run)
@@ -91,18 +89,15 @@ def plan_placing(vectors: Vectors, centers: Array, workers: Workers, rough: bool
     if rough:
         return replace(placer, route=rough_route(scorer, means))
 
-    def misses(labels: Array) -> Array:
-        """The audited rows that have a clearly nearer center."""
-        wrong = np.flatnonzero(labels != truth)
+    def losses(labels: Array) -> Array:
+        """How much farther each audited row is from its label than from its center, as a share."""
+        wrong, excess = np.flatnonzero(labels != truth), np.zeros(len(labels))
         gaps = np.subtract(sample[wrong], centers[labels[wrong]], dtype=np.float64)
-        is_clear = np.vecdot(gaps, gaps) > (1 + constants.TOLERATED_ERROR) * distances[wrong]
-        return np.asarray(wrong[is_clear])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            excess[wrong] = np.nan_to_num(np.vecdot(gaps, gaps) / distances[wrong] - 1)
+        return excess
 
-    block_rows = placer.blocks(count)[0].stop
-    for route in RouteFitter(scorer, means, truth, misses, _AIMED_MISSES, block_rows).routes():
-        if len(misses(follow(scorer, route).labels)) <= _MOST_MISSES:
-            return replace(placer, route=route)
-    return placer
+    return replace(placer, route=fit_route(scorer, means, losses, placer.blocks(count)[0].stop))
 
 
 def _with_precision(

@@ -2,20 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from vqkit.engine.backend import Backend, CenterTable
 from vqkit.engine.neighbors import closest_centers, group_centers
-from vqkit.engine.scorer import Scorer
-from vqkit.engine.tiles import Candidates, Found, Tiles
-from vqkit.kernels.reach import break_near_ties, count_within
+from vqkit.engine.tiles import Candidates, Tiles
 from vqkit.runtime.arrays import Array
 
-REACH_STEP, EXACT_RATIO = 8, 4.0
-_FLAT_UP_TO = 192  # with so few centers, scoring all is as quick as two hops
+FLAT_UP_TO = 192  # with so few centers, scoring all is as quick as two hops
 
 
 class Located(NamedTuple):
@@ -24,105 +20,84 @@ class Located(NamedTuple):
     labels: Array
     distances: Array
 
-    def update(self, tiles: Tiles, found: Found) -> None:
-        self.labels[tiles.ids], self.distances[tiles.ids] = found.labels, found.distances()
-
 
 class Hop(NamedTuple):
     """From a row's last label to the nearest of the centers listed for it."""
 
     table: CenterTable
     candidates: Candidates
+    repeats: int = 1
+    """A hop among the centers themselves may be taken again by the rows that moved."""
 
-    def take(self, scorer: Backend, rows: Located) -> None:
-        ids, groups = np.arange(len(scorer), dtype=np.int32), len(self.candidates.widths)
-        tiles = Tiles.of(ids) if groups == 1 else Tiles.grouped(ids, rows.labels, groups)
-        rows.update(tiles, scorer.nearest(self.table, tiles, self.candidates))
+    @classmethod
+    def to_any(cls, scorer: Backend, means: Array) -> "Hop":
+        """A first hop, which scores all these centers."""
+        return cls(scorer.table(means), Candidates.ranges(np.array([len(means)])))
+
+    @classmethod
+    def between(cls, scorer: Backend, pivots: Array, means: Array, width: int) -> "Hop":
+        """From a pivot to one of the `width` centers around it."""
+        table = scorer.table(means)
+        return cls(table, Candidates.of(closest_centers(scorer.with_points(pivots), table, width)))
+
+    def take(self, scorer: Backend, ids: Array, rows: Located) -> None:
+        groups = len(self.candidates.widths)
+        for _ in range(self.repeats):
+            tiles = Tiles.of(ids) if groups == 1 else Tiles.grouped(ids, rows.labels[ids], groups)
+            found = scorer.nearest(self.table, tiles, self.candidates)
+            ids = tiles.ids[found.labels != rows.labels[tiles.ids]]
+            rows.labels[tiles.ids], rows.distances[tiles.ids] = found.labels, found.distances()
 
 
-class Reach(NamedTuple):
-    """A hop to the centers around a row's own, which looks farther the farther out the row lies.
+def take_hops(scorer: Backend, hops: Sequence[Hop], ids: Array, rows: Located) -> Located:
+    """Where these hops take the rows `ids`, unless that is farther than where they are."""
+    moved = Located(rows.labels.copy(), rows.distances.copy())
+    for hop in hops:
+        hop.take(scorer, ids, moved)
+    back = ids[rows.distances[ids] < moved.distances[ids]]
+    moved.labels[back], moved.distances[back] = rows.labels[back], rows.distances[back]
+    return moved
 
-    At a ratio of 4, the triangle inequality makes it exact. Measured ratios are far lower.
-    A row that outreaches its list tries all centers.
+
+class Route(NamedTuple):
+    """Hops for all rows, and then more for those whose doubt is above a limit.
+
+    A row's doubt is its squared distance from its center, over that center's `radii`.
     """
 
-    means: Array
-    table: CenterTable
-    candidates: Candidates
-    """Nearest first."""
-    gaps: Array
-    """The squared distance from each center to every `REACH_STEP`-th in its list."""
-    ratio: float
-    """Of the squared gap that a row looks across to its squared distance from its center."""
-    beyond: float
-    """A row that is farther out than this may be lost, so it takes the exact ratio."""
+    hops: Sequence[Hop]
+    radii: Array | None = None
+    """The squared distance from each center to the last of its neighbors."""
+    detours: Sequence[tuple[float, Sequence[Hop]]] = ()
+    """Each has its limit."""
+    lost_above: float = np.inf
+    """Rows with more doubt than this in the end need an exact search."""
 
-    def steps(self, rows: Located) -> tuple[Array, Array]:
-        """The steps of its list that each row needs, and whether the list is too short for it."""
-        steps = np.empty(len(rows.labels), np.uint16)
-        with np.errstate(over="ignore", invalid="ignore"):
-            ratios = np.where(
-                rows.distances > self.beyond, np.float32(EXACT_RATIO), np.float32(self.ratio)
-            )
-            count_within(self.gaps, rows.labels, rows.distances * ratios, steps)
-        return steps, (steps == self.gaps.shape[1]) | (steps == 0)
+    def doubts(self, rows: Located) -> Array:
+        return rows.distances if self.radii is None else rows.distances / self.radii[rows.labels]
 
-    def take(self, scorer: Backend, rows: Located) -> None:
-        steps, strays = self.steps(rows)
-        # A tile looks as far as its first row, so rows that need about as much go together.
-        ids = np.argsort(~steps, kind="stable").astype(np.int32)
-        ids = ids[~strays[ids]]
-        tiles = Tiles.grouped(ids, rows.labels[ids], len(self.gaps))
-        widths = steps[tiles.ids[tiles.starts[:-1]]].astype(np.int32) * REACH_STEP
-        found = scorer.nearest(self.table, replace(tiles, widths=widths), self.candidates)
-        if isinstance(scorer, Scorer) and scorer.coded:
-            firsts = tiles.row_groups()
+    def are_lost(self, rows: Located) -> Array:
+        return self.doubts(rows) > self.lost_above
 
-            def judge(part: slice) -> None:
-                break_near_ties(
-                    scorer.values,
-                    tiles.ids[part],
-                    self.means,
-                    firsts[part],
-                    found.labels[part],
-                    found.rivals[part],
-                    found.first_distances[part],
-                    found.rival_distances[part],
-                )
-
-            scorer.run.map(judge, scorer.run.split(len(ids), len(ids) * scorer.dim / 8))
-        rows.update(tiles, found)
-        tiles = Tiles.of(np.flatnonzero(strays).astype(np.int32))
-        rows.update(tiles, scorer.nearest(self.table, tiles))
+    def follow(self, scorer: Backend) -> Located:
+        rows = Located(np.zeros(len(scorer), np.int32), np.empty(len(scorer), np.float32))
+        for hop in self.hops:
+            hop.take(scorer, scorer.all_ids(), rows)
+        for limit, hops in self.detours:
+            doubtful = np.flatnonzero(self.doubts(rows) > limit).astype(np.int32)
+            rows = take_hops(scorer, hops, doubtful, rows)
+        return rows
 
 
-Route = Sequence[Hop | Reach]
-
-
-def flat_route(scorer: Backend, means: Array) -> list[Hop]:
-    """One hop that scores every center."""
-    return [Hop(scorer.table(means), Candidates.ranges(np.array([len(means)])))]
-
-
-def rough_route(scorer: Backend, means: Array) -> list[Hop]:
+def rough_route(scorer: Backend, means: Array) -> Route:
     """To the nearest of √k pivots, and then to the nearest center around it."""
-    if len(means) <= _FLAT_UP_TO:
-        return flat_route(scorer, means)
-    root, table = math.isqrt(len(means)), scorer.table(means)
+    if len(means) <= FLAT_UP_TO:
+        return Route([Hop.to_any(scorer, means)])
+    root = math.isqrt(len(means))
     pivots, _ = group_centers(scorer.with_points(means), means, root)
-    around = closest_centers(scorer.with_points(pivots), table, 2 * root)
-    return [*flat_route(scorer, pivots), Hop(table, Candidates.of(around))]
-
-
-def follow(scorer: Backend, route: Route) -> Located:
-    """Where the route takes each row."""
-    rows = Located(np.zeros(len(scorer), np.int32), np.empty(len(scorer), np.float32))
-    for hop in route:
-        hop.take(scorer, rows)
-    return rows
+    return Route([Hop.to_any(scorer, pivots), Hop.between(scorer, pivots, means, 2 * root)])
 
 
 def rough_labels(scorer: Backend, means: Array) -> Array:
     """For each row, a center that is the nearest or close to it."""
-    return follow(scorer, rough_route(scorer, means)).labels
+    return rough_route(scorer, means).follow(scorer).labels

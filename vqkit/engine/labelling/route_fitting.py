@@ -1,111 +1,112 @@
-"""Finding the cheapest route that takes nearly all of some rows to their true centers."""
+"""Finding the cheapest route that takes some audited rows near enough to their true centers."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from vqkit.engine.labelling.route import (
-    EXACT_RATIO,
-    REACH_STEP,
-    Hop,
-    Located,
-    Reach,
-    Route,
-    follow,
-    rough_route,
-)
-from vqkit.engine.neighbors import Neighborhood, fit_neighborhood, list_gaps, neighbor_lists
-from vqkit.engine.scorer import Scorer
+from vqkit.engine.backend import Backend
+from vqkit.engine.labelling.route import FLAT_UP_TO, Hop, Located, Route, take_hops
+from vqkit.engine.neighbors import Neighborhood, group_centers, list_gaps, neighbor_lists
 from vqkit.engine.tiles import Candidates
+from vqkit.kernels.lanes import LANES
 from vqkit.runtime.arrays import Array
 
-_FAR_OUT = 3  # times the typical squared distance to the true center
-_WORTH_NARROWING = 0.8  # of the cost of scanning all centers
-_MARGIN_COST = 1.05  # a longer reach than needed is taken if it costs no more than this
-_MOST_LISTED = 1 << 24
+_FAN_OUT = 16  # centers for each pivot above them
+_WIDEST = 256  # candidates in a hop: those of about 16 pivots
+_WIDER = 4  # times as many neighbors for a doubtful row
+_REPEATS = 3  # a fourth hop moves under 1% of the rows
+_MOST_LISTED = 1 << 27
+# A row that is half as far again from its center, squared, is lost to most queries. On SIFT and on
+# embeddings, recall fell by at most 1.2 times the mean excess up to that. So this keeps the loss
+# under 0.002 even where the audit was lucky.
+_LOST, _ALLOWED_EXCESS = 0.5, 0.0007
+_SHARES = (0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)  # of the rows, that may take a detour
+_EXACT_COST = 1.4  # times that of a scan of all centers
 
 
-def _typical(distances: Array) -> float:
-    """Their mean, without the outermost few, which may have no center near them at all."""
-    return float(np.sort(distances)[: 1 + len(distances) * 95 // 100].mean())
+def _levels(scorer: Backend, means: Array) -> list[Array]:
+    """Pivots from the fewest on, and last the centers."""
+    levels = [means]
+    while len(levels) == 1 or len(levels[0]) > _WIDEST:
+        count = len(levels[0]) // _FAN_OUT
+        levels.insert(0, group_centers(scorer.with_points(levels[0]), levels[0], count)[0])
+    return levels
 
 
-class RouteFitter:
-    """`misses(labels)` lists the scorer's rows that are clearly farther than from their `truth`.
+def _limit(doubts: Array, share: float) -> float:
+    """The doubt that about this share of the rows is above."""
+    return np.inf if share == 0 else -1.0 if share == 1 else float(np.quantile(doubts, 1 - share))
 
-    `spared` of them may stay so. The route will be taken by blocks of `block_rows`.
+
+def fit_route(
+    scorer: Backend, means: Array, losses: Callable[[Array], Array], block_rows: int
+) -> Route | None:
+    """A route for blocks of `block_rows` rows, or None if exact search is about as quick.
+
+    `scorer` has the audited rows, and `losses(labels)` says how much too far each of those is.
     """
+    k = len(means)
+    if k <= 2 * FLAT_UP_TO:
+        return None
+    width, levels = min(_WIDEST, 2 * math.isqrt(k)), _levels(scorer, means)
+    down = [Hop.between(scorer, *pair, width) for pair in itertools.pairwise(levels)]
+    listed = Neighborhood(max(width, min(_WIDER * width, _MOST_LISTED // k)))
+    wide = Hop(down[-1].table, neighbor_lists(scorer, means, listed), _REPEATS)
+    near = wide._replace(candidates=Candidates(wide.candidates.lists, np.full(k, width, np.int32)))
+    radii = list_gaps(scorer, means, wide.candidates.lists[:, [0, width - 1]])[:, 1]
+    route = Route([Hop.to_any(scorer, levels[0]), *down, near], radii + np.float32(1e-20))
+    again = [Hop.to_any(scorer, levels[-2]), down[-1], near]
 
-    def __init__(
-        self,
-        scorer: Scorer,
-        means: Array,
-        truth: Array,
-        misses: Callable[[Array], Array],
-        spared: int,
-        block_rows: int,
-    ) -> None:
-        self._scorer, self._means = scorer, means
-        self._truth, self._misses, self._spared = truth, misses, spared
-        offsets = scorer.points(np.arange(len(scorer))) - means[truth]
-        self._beyond = _FAR_OUT * _typical(np.vecdot(offsets, offsets))
-        # Tiles of one cluster's rows are seldom full, and look as far as their neediest row.
-        self._waste = 1.2 + 24 * len(means) / block_rows
+    def cost(hops: Sequence[Hop], share: float) -> float:
+        """For an average row. Each group that has rows leaves about half a tile empty."""
+        rows = share * block_rows
+        return sum(
+            min(LANES * rows, rows + LANES / 2 * len(widths)) * scorer.cost(widths[0]) / block_rows
+            for _, (_, widths), _ in hops
+        )
 
-    def routes(self) -> Iterator[Route]:
-        """Routes to try in turn, the cheapest first. There are none if a full scan is as quick."""
-        if narrowed := self._narrowed():
-            hops, reach = narrowed
-            yield [*hops, reach]
-            yield [*hops, reach._replace(ratio=1.2 * reach.ratio)]
+    def outcomes(
+        hops: Sequence[Hop], rows: Located, shares: Sequence[float]
+    ) -> list[tuple[float, float, Located]]:
+        """For each share of the rows that might take a detour: its limit, cost and result."""
+        taken, doubts = take_hops(scorer, hops, scorer.all_ids(), rows), route.doubts(rows)
+        limits = [_limit(doubts, share) for share in shares]
+        return [
+            (
+                limit,
+                cost(hops, share),
+                Located(
+                    *(np.where(doubts > limit, *both) for both in zip(taken, rows, strict=True))
+                ),
+            )
+            for limit, share in zip(limits, shares, strict=True)
+        ]
 
-    def _narrowed(self) -> tuple[list[Hop], Reach] | None:
-        scorer, means, k = self._scorer, self._means, len(self._means)
-        near_width = 2 * math.isqrt(k)
-        least = _WORTH_NARROWING * scorer.cost(k)
-        cost = scorer.cost(near_width / 2) + scorer.cost(near_width)
-        if k <= 4 * REACH_STEP or cost + self._waste * scorer.cost(near_width) > 0.8 * least:
-            return None
-        rough = rough_route(scorer, means)
-        table, rows = rough[-1].table, follow(scorer, rough)
-        around = self._lists(rows)
-        gaps = list_gaps(scorer, means, around.lists[:, ::REACH_STEP])
-        best = None
-        # A hop among near neighbors brings rows closer, so that they need to reach less far.
-        for hops in ([], [Hop(table, Candidates.of(around.lists[:, :near_width]))]):
-            for hop in hops:
-                hop.take(scorer, rows)
-                cost += (1 + self._waste) / 2 * scorer.cost(near_width)
-            ratio = self._needed_ratio(rows, gaps)
-            reach = Reach(means, table, around, gaps, ratio, self._beyond)
-            if (total := cost + self._cost(reach, rows)) < least:
-                longer = (reach._replace(ratio=max(r, ratio)) for r in (EXACT_RATIO, 2.0, 1.0))
-                cheap = (r for r in longer if cost + self._cost(r, rows) <= _MARGIN_COST * total)
-                least, best = total, ([*rough, *hops], next(cheap, reach))
-        return best
-
-    def _lists(self, rows: Located) -> Candidates:
-        """Neighbor lists that lead nearly all rows to their true centers, and well beyond."""
-        scorer, means, k = self._scorer, self._means, len(self._means)
-        wrong, needed = self._misses(rows.labels), 2 * REACH_STEP
-        if len(wrong) > self._spared:
-            ends, coverage = (rows.labels[wrong], self._truth[wrong]), 1 - self._spared / len(wrong)
-            needed = max(needed, fit_neighborhood(scorer, means, *ends, coverage).width)
-        width = min(4 * needed, k - 1, 16 * math.isqrt(k), max(1024, _MOST_LISTED // k))
-        return neighbor_lists(scorer, means, Neighborhood(width // REACH_STEP * REACH_STEP))
-
-    def _needed_ratio(self, rows: Located, gaps: Array) -> float:
-        wrong = self._misses(rows.labels)
-        wrong = wrong[rows.distances[wrong] <= self._beyond]
-        to_truth = self._means[self._truth[wrong]] - self._means[rows.labels[wrong]]
-        # A row that reaches the end of its list tries all centers, so that is far enough.
-        spanned = np.minimum(np.vecdot(to_truth, to_truth), gaps[rows.labels[wrong], -1])
-        ratios = spanned / (rows.distances[wrong].astype(np.float64) + 1e-30)
-        return 1.001 * min(EXACT_RATIO, float(np.sort(ratios)[::-1][self._spared :].max(initial=0)))
-
-    def _cost(self, reach: Reach, rows: Located) -> float:
-        """For an average row."""
-        steps, strays = reach.steps(rows)
-        listed = self._scorer.cost(REACH_STEP * steps[~strays].sum() / len(steps))
-        return float(self._waste * listed + strays.mean() * self._scorer.cost(len(self._means)))
+    exact_cost = _EXACT_COST * scorer.cost(k)
+    best, least = None, exact_cost - cost(route.hops, 1)
+    # A second start helps only where the first passed more than one level.
+    for first_limit, first_cost, rows in outcomes(
+        again, route.follow(scorer), _SHARES[:: 2 if len(levels) > 2 else len(_SHARES)]
+    ):
+        if first_cost >= least:
+            break
+        for limit, second_cost, ended in outcomes([wide], rows, _SHARES):
+            if first_cost + second_cost >= least:
+                break
+            doubts = route.doubts(ended)
+            order = np.argsort(doubts, kind="stable")
+            excess = np.cumsum(losses(ended.labels).clip(0, _LOST)[order]) / len(order)
+            kept = int(np.searchsorted(excess, _ALLOWED_EXCESS, "right"))
+            total = first_cost + second_cost + exact_cost * (1 - kept / len(order))
+            if total < least and kept:
+                detours = [(first_limit, again), (limit, [wide])]
+                least, best = (
+                    total,
+                    route._replace(
+                        detours=[detour for detour in detours if detour[0] < np.inf],
+                        lost_above=float(doubts[order[kept - 1]]),
+                    ),
+                )
+    return best

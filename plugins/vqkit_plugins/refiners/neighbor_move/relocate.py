@@ -38,9 +38,14 @@ class Relocator:
         excess = (tally.masses / tally.masses.mean() - 1).clip(0) * tally.errors.mean()
         needs, costs = tally.errors + excess * (crowding > 0), self._price * tally.removal_costs
         hopes = needs * self._yields * (tally.sizes > 1)
-        count = max(constants.FLAT_UP_TO, k * np.clip(tally.contrast / 2, constants.LEAST_TRIED, 1))
+        count = max(
+            constants.SEARCHED_UP_TO, k * np.clip(tally.contrast / 2, constants.LEAST_TRIED, 1)
+        )
         cheapest = np.argsort(costs, kind="stable")[: int(count)]
-        worst = np.argsort(-hopes, kind="stable")[: int(count)]
+        # Error beyond the usual for so many rows is likely to be structure, so it goes first.
+        unusual = (tally.errors - tally.masses * tally.errors.sum() / tally.masses.sum()).clip(0)
+        promises = hopes + constants.FAR_OUT * unusual * self._yields
+        worst = np.argsort(-promises, kind="stable")[: int(count)]
         worst = worst[hopes[worst] > costs[cheapest[0]]]
         if len(worst) == 0:
             return Moves(worst, worst, 0.0)

@@ -28,12 +28,14 @@ def try_splits(
     scorer: vqkit.Backend, means: Array, scan: Scan, chosen: Array, rng: np.random.Generator
 ) -> Splits:
     """The better of two splits for each chosen cluster: through its bulk, or around far rows."""
-    splits = _halve(scorer, scan, chosen, rng)
+    splits = _halve(scorer, means, scan, chosen, rng)
     _try_far_rows(scorer, means, scan, splits, rng)
     return splits
 
 
-def _halve(scorer: vqkit.Backend, scan: Scan, chosen: Array, rng: np.random.Generator) -> Splits:
+def _halve(
+    scorer: vqkit.Backend, means: Array, scan: Scan, chosen: Array, rng: np.random.Generator
+) -> Splits:
     """Run 2-means on a few rows of each chosen cluster, which are drawn by their error."""
     tiles, found, tally, _ = scan
     counts = np.zeros(len(tally.sizes))
@@ -42,14 +44,22 @@ def _halve(scorer: vqkit.Backend, scan: Scan, chosen: Array, rng: np.random.Gene
     drawn = scorer.take(tiles.ids[places], weights)
     chosen, groups = np.unique(found.labels[places], return_inverse=True)
     grouped = Tiles.grouped(drawn.all_ids(), groups.astype(np.int32), len(chosen))
-    two = np.full(len(chosen), 2)
-    halves, _ = vqkit.divide_groups(drawn, grouped, two, two.sum(), constants.SEED_PASSES, rng)
-    means, masses = halves.means.reshape(len(chosen), 2, -1), halves.masses.reshape(-1, 2)
-    gaps = (means[:, 0] - means[:, 1]).astype(np.float64)
+    # Two starts on opposite sides of the mean cut through it, where two rows would take off a few.
+    firsts = grouped.ids[np.searchsorted(grouped.row_groups(), np.arange(len(chosen)))]
+    steps = (drawn.points(firsts) - means[chosen]) / 2
+    starts = np.stack([means[chosen] - steps, means[chosen] + steps], axis=1)
+    halves, sides = vqkit.lloyd_in_groups(
+        drawn,
+        grouped,
+        starts.reshape(-1, scorer.dim),
+        np.full(len(chosen), 2),
+        constants.SEED_PASSES,
+        constants.FAVOR_SMALL,
+    )
+    pairs, masses = halves.means.reshape(starts.shape), halves.masses.reshape(-1, 2)
+    gaps = (pairs[:, 0] - pairs[:, 1]).astype(np.float64)
     gains = masses.prod(axis=1) / masses.sum(axis=1) * np.vecdot(gaps, gaps)
     # A row or two on their own say nothing of the others that they stand for.
-    lists = vqkit.Candidates.ranges(two)
-    sides = drawn.nearest(drawn.table(halves.means), grouped, lists).labels
     sizes = vqkit.cluster_sizes(sides, masses.size).reshape(-1, 2)
     own_weights = np.ones(len(sides)) * scorer.weights_of(tiles.ids[places[grouped.ids]])
     own_masses = np.bincount(sides, own_weights, masses.size).reshape(-1, 2)
@@ -57,7 +67,7 @@ def _halve(scorer: vqkit.Backend, scan: Scan, chosen: Array, rng: np.random.Gene
     # Any split gains about two rows' error, by fitting its means to just the rows that it sees.
     luck = 2 * halves.errors.reshape(-1, 2).sum(axis=1)
     gains = (gains - luck / sizes.sum(axis=1)).clip(0) + luck / tally.sizes[chosen]
-    return Splits(chosen, gains, means, sizes)
+    return Splits(chosen, gains, pairs, sizes)
 
 
 def _try_far_rows(
@@ -93,7 +103,8 @@ def _try_far_rows(
     )
     joined = scorer.clusters(grouped.ids[joins], groups[joins], len(tried))
     gains = np.bincount(groups, weights * distances * joins, len(tried)) - joined.errors
-    better = gains > splits.gains
+    # A gain of a few ordinary rows is no match for what a split of the bulk grows to.
+    better = gains > splits.gains + constants.FAR_OUT * limits[tried]
     splits.gains[better], sizes = gains[better], vqkit.cluster_sizes(groups[joins], len(tried))
     splits.halves[better, 0], splits.halves[better, 1] = means[tried[better]], joined.means[better]
     splits.sizes[better, 0], splits.sizes[better, 1] = tally.sizes[tried[better]], sizes[better]
