@@ -61,7 +61,7 @@ def test_no_center_starves_on_residuals():
     result = vqkit.cluster(rows, 100)
     assert result.sizes.min() >= 10
     assert result.distortion <= 1.01 * held_out_distortion(rows, model.centroids)
-    assert (vqkit.cluster(rows, 100, refiner="none").sizes < 10).mean() < 0.1
+    assert (vqkit.cluster(rows, 100, refiner="none").sizes < 10).sum() <= 2
 
 
 @pytest.mark.parametrize("factory", ["PQ2", "RQ2x6"])

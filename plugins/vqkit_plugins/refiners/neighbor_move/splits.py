@@ -58,7 +58,7 @@ def _halve(
     )
     pairs, masses = halves.means.reshape(starts.shape), halves.masses.reshape(-1, 2)
     gaps = (pairs[:, 0] - pairs[:, 1]).astype(np.float64)
-    gains = masses.prod(axis=1) / masses.sum(axis=1) * np.vecdot(gaps, gaps)
+    gains = masses.prod(axis=1) / masses.sum(axis=1) * np.square(gaps).sum(axis=1)
     # A row or two on their own say nothing of the others that they stand for.
     sizes = vqkit.cluster_sizes(sides, masses.size).reshape(-1, 2)
     own_weights = np.ones(len(sides)) * scorer.weights_of(tiles.ids[places[grouped.ids]])

@@ -67,10 +67,19 @@ def _in_two_levels(scorer: vqkit.Backend, k: int, rng: np.random.Generator) -> t
     counts = 2 + k * constants.SEED_ROWS * needs / needs.sum()
     ids, weights = scorer.draw(everyone, found, tally, counts, rng)
     drawn = scorer.take(ids, weights)
-    tiles = Tiles.grouped(drawn.all_ids(), found.labels[ids], count)
-    (means, _, _), shares = vqkit.divide_groups(drawn, tiles, np.full(count, k), k, passes, rng)
+    homes = found.labels[ids]
+    tiles = Tiles.grouped(drawn.all_ids(), homes, count)
+    (means, masses, _), shares = vqkit.divide_groups(
+        drawn, tiles, np.full(count, k), k, passes, rng
+    )
     candidates = vqkit.Candidates.ranges(shares)
-    return means, scorer.labels_among(scorer.table(means), found.labels, candidates)
+    row_weights = np.bincount(homes, weights, count) / vqkit.cluster_sizes(homes, count).clip(1)
+    drawn_sizes = masses / np.repeat(row_weights, shares)
+    factors = vqkit.join_factors(drawn_sizes) if constants.FAVOR_SMALL else None
+    tiles = Tiles.grouped(everyone.ids, found.labels, count)
+    return means, tiles.by_row(
+        scorer.nearest(scorer.table(means), tiles, candidates, factors).labels
+    )
 
 
 def _through_pieces(
