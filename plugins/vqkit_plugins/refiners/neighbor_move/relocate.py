@@ -34,9 +34,13 @@ class Relocator:
 
     def relocate(self, means: Array, scan: Scan, crowding: float = 0) -> Moves:
         """Move centers, updating the means and the scan's labels. See `constants.CROWDING`."""
-        found, tally, k = scan.found, scan.tally, len(means)
+        tally, k = scan.tally, len(means)
         excess = (tally.masses / tally.masses.mean() - 1).clip(0) * tally.errors.mean()
-        needs, costs = tally.errors + excess * (crowding > 0), self._price * tally.removal_costs
+        needs, heirs = tally.errors + excess * (crowding > 0), _heirs(scan)
+        # A few rows all go to one heir, whose mean then meets them part of the way.
+        merging = tally.masses[heirs] / (tally.masses[heirs] + tally.masses).clip(1e-300)
+        is_few = tally.sizes < tally.sizes.mean() / constants.THIN
+        costs = tally.removal_costs * np.where(is_few, merging * max(1, self._price), self._price)
         hopes = needs * self._yields * (tally.sizes > 1)
         count = max(
             constants.SEARCHED_UP_TO, k * np.clip(tally.contrast / 2, constants.LEAST_TRIED, 1)
@@ -55,10 +59,6 @@ class Relocator:
         self._yields[splits.clusters] = np.maximum(
             worths / needs[splits.clusters], self._yields[splits.clusters] / 4
         )
-        heirs = np.arange(k)  # for each cluster, the second choice of one of its rows
-        some = slice(None, None, 1 if len(found.labels) < 64 * k else 4)
-        stayed = found.labels[some] != found.rivals[some]
-        heirs[found.labels[some][stayed]] = found.rivals[some][stayed]
         slots, donors = _pair_up(splits.clusters, worths, cheapest, costs, heirs)
         split = splits.clusters[slots]
         if len(split):
@@ -86,6 +86,16 @@ class Relocator:
         scan.found.labels[places] = found.labels
         # Means of so few rows would lie too far out for other rows to find them.
         means[:] = scorer.clusters(tiles.ids, found.labels, k, idle=means).means
+
+
+def _heirs(scan: Scan) -> Array:
+    """For each cluster, the second choice of one of its rows."""
+    found, heirs = scan.found, np.arange(len(scan.tally.sizes), dtype=np.int32)
+    # A row that has just moved has its new cluster as its rival, and left its second choice.
+    heirs[found.labels] = np.where(
+        found.labels == found.rivals, scan.tiles.row_groups(), found.rivals
+    )
+    return heirs
 
 
 def _rows_of(scan: Scan, clusters: Array) -> tuple[Array, Tiles]:

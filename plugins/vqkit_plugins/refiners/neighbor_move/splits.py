@@ -89,9 +89,9 @@ def _try_far_rows(
     grouped = replace(grouped, ids=tiles.ids[grouped.ids])
     weights = scorer.weights_of(grouped.ids)
 
-    # The least of these exponential times falls to a row in proportion to its excess error.
+    # The least of these exponential times falls to a row in proportion to its squared excess.
     times = rng.exponential(size=len(far)) / (
-        weights * np.float64(distances - limits[tried][groups])
+        weights * np.float64(distances - limits[tried][groups]) ** 2
     )
     least, sites = np.full(len(tried), np.inf), np.zeros(len(tried), np.int32)
     np.minimum.at(least, groups, times)
