@@ -93,6 +93,16 @@ def test_too_small_a_size_names_about_the_least_that_would_do():
     assert size < 0.14 * ROWS.nbytes  # SQ4 lists would take 0.17
 
 
+@pytest.mark.filterwarnings("ignore::vqkit.RecallWarning")
+def test_the_size_that_a_refusal_names_is_accepted(tmp_path):
+    rows = ROWS[:5000, :1]
+    with pytest.raises(vqkit.InputError, match="The smallest") as caught:
+        vqkit.build(rows, max_size="10KB")
+    size = 1000 * float(re.search(r"takes ([\d.]+)KB", str(caught.value))[1])
+    vqkit.build(rows, max_size=size).save(tmp_path / "index.faiss")
+    assert files_size(tmp_path) <= size
+
+
 def test_lists_on_disk_keep_exact_distances(tmp_path):
     index = vqkit.build(ROWS, on_disk=tmp_path, recall=0.95)
     assert index.factory.endswith(",Flat") and index.tuning.reached

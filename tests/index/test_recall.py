@@ -144,6 +144,22 @@ def test_a_far_row_leaves_the_other_rows_recall(factory, distance):
     assert other > clean - (0.06 if distance == "inner-product" else 0.02)
 
 
+@pytest.mark.filterwarnings("ignore::vqkit.RecallWarning")
+def test_a_far_row_makes_no_twins_of_an_inner_products_other_neighbors():
+    queries, rows = np.split(blobs(9000, spread=1), [1000])
+    rows[7] *= 1000
+    index = vqkit.build(rows, "IVF64,Flat", distance="inner-product", recall=0.9)
+    assert index.tuning.queries == 1000  # an eighth of the rows, as where none has twins
+    real = real_recall(index, queries, rows, "inner-product")
+    assert real == pytest.approx(index.tuning.recall, abs=0.015)
+
+
+def test_more_probes_make_up_for_the_lists_that_a_router_misses():
+    queries, rows = np.split(blobs(2348, 16, 8, spread=0.2), [300])
+    index = vqkit.build(rows, "IVF2048(PQ2x4fs,RFlat),Flat", recall=0.95)
+    assert index.tuning.reached and real_recall(index, queries, rows) > 0.93
+
+
 def test_anisotropic_codes_rank_inner_products_better_and_adding_keeps_them(tmp_path):
     queries, rows = np.split(blobs(4300, 64, spread=0.7), [300])
     index = vqkit.build(rows, "IVF8,PQ32x4fsr,RFlat", distance="cosine")

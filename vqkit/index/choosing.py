@@ -52,6 +52,9 @@ class Chooser:
         limit = self._wishes.max_size
         self._allow_fewer_lists(limit)
         if (best := self._search(self._by_speed, limit)) is None:
+            self._allow_fewer_lists(limit, 0)
+            best = self._search(self._by_speed, limit)
+        if best is None:
             raise self._nothing_fits()
         for step in (2, 0.5):
             while (lists := int(best.factory.lists * step)) not in self._lists:
@@ -132,8 +135,8 @@ class Chooser:
     def _by_size(self, plan: Plan) -> tuple[int, float]:
         return self._shortfall(plan), plan.size
 
-    def _allow_fewer_lists(self, limit: int | None) -> None:
-        lists, most = self.trials.first_lists, _CENTERS_SHARE * (limit or math.inf)
+    def _allow_fewer_lists(self, limit: int | None, share: float = _CENTERS_SHARE) -> None:
+        lists, most = self.trials.first_lists, share * (limit or math.inf)
         while lists > self._fewest_lists and 4 * self._wishes.dim * lists > most:
             lists //= 2
             self._lists.add(lists)

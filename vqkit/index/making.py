@@ -107,7 +107,8 @@ class Maker:
                 break
             plan = other
             del made  # its memory goes before the next one's comes
-        if not tuning.reached and (least := chooser.least_size()) is not None:
+        least = None if tuning.reached or wishes.max_size is None else chooser.least_size()
+        if least is not None and not wishes.fits(least.factory, least.spill):
             size = format_size(least.size)
             advice = f'max_size="{size}" (--max-size {size}) would reach it, with {least.factory}.'
             tuning = replace(tuning, advice=advice)

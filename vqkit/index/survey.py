@@ -22,6 +22,7 @@ _FEWEST_QUERIES = 20
 _DEPTH = 54  # neighbors beyond the wanted ones: twins, ties, and rivals for coarse codes
 _SPARE = 4  # neighbors beyond the wanted ones that must be known, to see ties
 _MOST_TWINS = 1000
+_RIVALS = 15  # queries, whose median distance is that of a row drawn at random
 
 
 @dataclass(frozen=True)
@@ -139,8 +140,7 @@ def _survey(job: Job, queries: Array, own: Array | None, at: int) -> Survey:
     if own is not None:  # a short row may be no neighbor of itself, but is held out all the same
         absent = ~(twins == own[:, None]).any(axis=1)
         twins = np.column_stack([twins, np.where(absent, own, -1)])
-    last = np.where(rows < 0, -np.inf, costs).max(axis=1, keepdims=True)
-    far = np.where((thin.costs > last) & (thin.rows >= 0), thin_rows[thin.rows], -1)
+    far = np.where(_is_beyond(thin, rows, costs), thin_rows[thin.rows], -1)
     costs, rows, far, twins = (values[kept] for values in (costs, rows, far, twins))
     # An inner product has no natural zero, so a share of it could span many neighbors.
     tie = 1e-12 if cost_kind(job.space) == INNER_PRODUCT else TIE
@@ -162,6 +162,21 @@ def _survey(job: Job, queries: Array, own: Array | None, at: int) -> Survey:
         tie,
         is_cosine and (is_close or not near.has_zero_rows),
     )
+
+
+def _is_beyond(thin: Neighbors, rows: Array, costs: Array) -> Array:
+    """Which of the sample's rows cost more than all of these neighbors."""
+    last = np.where(rows < 0, -np.inf, costs).max(axis=1, keepdims=True)
+    return np.asarray((thin.costs > last) & (thin.rows >= 0))
+
+
+def _widest_gaps(job: Job, points: Array) -> Array:
+    """Under inner product, a far row is among the neighbors, and would make twins of all the
+    others. So no gap counts for more than a query's usual one to another query."""
+    if cost_kind(job.space) != INNER_PRODUCT:
+        return np.full((len(points), 1), np.inf)
+    gaps = [lengths(points - other) ** 2 for other in points[:_RIVALS]]
+    return np.asarray(np.median(gaps, axis=0)[:, None])
 
 
 def _gaps(job: Job, points: Array, found: Neighbors) -> Array:
@@ -194,15 +209,22 @@ def _find_twins(
 ) -> tuple[Neighbors, Array]:
     """The neighbors, looked for again where twins crowd them out, and which are twins."""
     count, most = len(job.vectors), min(_MOST_TWINS, max(2, len(job.vectors) / 50))
-    gaps = _gaps(job, points, near)
-    last = np.where(near.rows < 0, -np.inf, near.costs).max(axis=1, keepdims=True)
-    beyond = np.where(thin.costs > last, _gaps(job, points, thin), np.inf)
-    counts = np.hstack([np.ones(gaps.shape), np.full(beyond.shape, thinning)])
-    radii, twins = _twin_radii(np.hstack([gaps, beyond]), counts, most)
+    thin_gaps, widest = _gaps(job, points, thin), _widest_gaps(job, points)
+
+    def measure(near: Neighbors) -> tuple[Array, Array, Array]:
+        """The gaps to these neighbors, the twins' radii, and their numbers."""
+        gaps = _gaps(job, points, near)
+        beyond = np.where(_is_beyond(thin, near.rows, near.costs), thin_gaps, np.inf)
+        counts = np.hstack([np.ones(gaps.shape), np.full(beyond.shape, thinning)])
+        known = np.hstack([gaps, beyond])
+        known = np.where(np.isfinite(known), np.minimum(known, widest), np.inf)
+        return gaps, *_twin_radii(known, counts, most)
+
+    gaps, radii, twins = measure(near)
     others = np.count_nonzero((near.rows >= 0) & (gaps > radii[:, None]), axis=1)
     crowded = np.flatnonzero((others < at + _SPARE) & (radii + (gaps == 0).any(axis=1) > 0))
     if len(crowded) and near.rows.shape[1] < count:
-        exact = thinning * np.count_nonzero(_gaps(job, points, thin)[crowded] == 0, axis=1)
+        exact = thinning * np.count_nonzero(thin_gaps[crowded] == 0, axis=1)
         wanted = 2 * max(twins[crowded].max(), exact.max(), _DEPTH)
         depth = int(min(wanted, _MOST_TWINS)) + at + _DEPTH
         deep = true_neighbors(job.space, job.vectors, points[crowded], depth, job.workers)
@@ -211,5 +233,5 @@ def _find_twins(
         costs, rows, sizes = (np.pad(values, wider, constant_values=pad) for values, pad in pads)
         costs[crowded], rows[crowded], sizes[crowded] = deep[:3]
         near = near._replace(costs=costs, rows=rows, lengths=sizes)
-        gaps = _gaps(job, points, near)
-    return near, gaps <= _twin_radii(gaps, np.ones(gaps.shape), most)[0][:, None]
+        gaps, radii, _ = measure(near)
+    return near, gaps <= radii[:, None]

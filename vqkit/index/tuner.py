@@ -207,6 +207,7 @@ class Tuner:
         kept = self.recall(nprobe, k_factor) / max(lists.at(nprobe), 1e-9)
         guess, wanted = min(ample, lists.nprobe_for(target / max(kept, 1e-9))), target
         if kept * lists.at(ample) < (3 * target + lists.at(ample)) / 4:  # it may be out of reach
+            ample = self._routed_ample(ample, k_factor, target)
             while k_factor is not None and k_factor < _MOST_K_FACTOR:
                 best, more = self.recall(ample, k_factor), min(2 * k_factor, _MOST_K_FACTOR)
                 if best >= target or self.recall(ample, more) <= best:
@@ -219,6 +220,16 @@ class Tuner:
         most = self._factory.lists or 1
         nprobe = least_passing(lambda p: self.recall(p, k_factor) >= wanted, guess, most)
         return (nprobe if self.recall(nprobe, k_factor) >= wanted else ample), k_factor
+
+    def _routed_ample(self, ample: int, k_factor: float | None, target: float) -> int:
+        """A router or a graph misses some of the nearest lists, so more probes may still help."""
+        factory = self._factory
+        while (factory.router or factory.links) and (best := self.recall(ample, k_factor)) < target:
+            more = min(2 * ample, factory.lists)
+            if self.recall(more, k_factor) <= best + (target - best) / 100:
+                break
+            ample = more
+        return ample
 
     def _trimmed(self, nprobe: int, k_factor: float, target: float) -> float:
         """Where one more list overshoots the target, fewer hits are enough."""
