@@ -15,6 +15,7 @@ from vqkit_plugins.refiners.neighbor_move.settle import Settler
 from vqkit_plugins.refiners.neighbor_move.stream import Stream
 
 _STREAMED_PASSES = 3  # one to start from, one to measure a gain by, and one to cool down
+_MOST_STREAMED_PASSES = 100  # hopes may fail again and again; exact moves, which do end, take over
 
 
 class Schedule:
@@ -80,7 +81,8 @@ class Schedule:
                     break
                 is_hot = gain + hope > constants.HOT_GAIN * errors[-1]
                 is_moving = min(gain, hope) > constants.MOVE_GAIN * errors[-1]
-                if not passes and len(steps) == 1 and (is_hot or is_moving):
+                may_go_on = not passes and len(errors) < _MOST_STREAMED_PASSES - 1
+                if may_go_on and len(steps) == 1 and (is_hot or is_moving):
                     steps.insert(0, (steps[0][0], steps[0][0]))  # too soon to cool
         self.labels = scan.tiles.by_row(scan.found.labels)
         enough = self._enough(scan) * errors[-1]
@@ -112,7 +114,7 @@ class Schedule:
                 break
             trial = settler.start(scan.tiles.by_row(scan.found.labels), means)
             errors = settler.settle(trial, enough, to_beat=state.error)
-            if trial.error >= state.error:
+            if not trial.error < state.error:
                 break
             gain, state = state.error - trial.error, trial
             self.errors += errors

@@ -57,7 +57,7 @@ class Settler:
             state.error -= gain
             errors.append(state.error)
             is_hopeless = state.error - constants.PATIENCE * gain > to_beat
-            if gain <= enough * abs(state.error) or is_hopeless:
+            if not gain > enough * abs(state.error) or is_hopeless:  # NaN ends it too
                 break
         return errors
 
