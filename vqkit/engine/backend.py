@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from vqkit.engine.bounds import are_below, check_numbers
 from vqkit.engine.tiles import Candidates, Found, Tiles
+from vqkit.errors import InputError
 from vqkit.kernels.drawing import draw_by_error
 from vqkit.kernels.means import tally_scan
 from vqkit.runtime.arrays import Array
@@ -212,6 +214,35 @@ class Backend(ABC):
         """The number of every row."""
         return np.arange(len(self), dtype=np.int32)
 
+    def _check_ids(self, ids: Array) -> None:
+        check_numbers("row numbers", ids, len(self))
+
+    def _check_labelled(self, ids: Array, labels: Array, k: int) -> None:
+        self._check_ids(ids)
+        check_numbers("labels", labels, k, len(ids))
+
+    def _check_scan(self, tiles: Tiles, batch: int, candidates: Candidates, k: int) -> None:
+        span, (lists, widths) = tiles.batch(batch), candidates
+        self._check_ids(tiles.ids[tiles.places(span)])
+        check_numbers("the tiles' groups", tiles.groups[span], len(lists))
+        check_numbers("widths of lists", widths, lists.shape[1] + 1, len(lists))
+        if not are_below(lists, k):  # which does no harm past a list's width
+            check_numbers("candidates", lists[np.arange(lists.shape[1]) < widths[:, None]], k)
+
+    def _check_moves(self, ids: Array, rivals: Array, labels: Array, k: int) -> None:
+        self._check_labelled(ids, rivals, k)
+        check_numbers("labels", labels, k, len(self))
+
+    def _check_starts(self, tiles: Tiles, most: Array, draws: Array) -> None:
+        self._check_ids(tiles.ids)
+        check_numbers("the tiles' groups", tiles.groups, len(most))
+        if most.sum() < len(draws) or most[np.bincount(tiles.groups, None, len(most)) == 0].any():
+            raise InputError(f"`most` must allow {len(draws):,} centers, in groups that have rows")
+
+    def _check_means(self, means: Array) -> None:
+        if means.shape[1:] != (self.dim,):
+            raise InputError(f"means must have the shape (k, {self.dim}), not {means.shape}")
+
     def weights_of(self, ids: Array) -> Array | float:
         """These rows' weights, or 1 if the rows have none."""
         return self.weights[ids] if len(self.weights) else 1.0
@@ -253,6 +284,7 @@ class Backend(ABC):
 
     def tally(self, tiles: Tiles, found: Found, k: int) -> Tally:
         """Sum up a scan by cluster."""
+        self._check_labelled(tiles.ids, found.labels, k)
         tally = Tally(*np.zeros((4, k)))
         tally_scan(
             weights=self.weights,
@@ -275,6 +307,7 @@ class Backend(ABC):
         Returns their places in `tiles.ids`, and the weights with which they stand for all rows:
         a lightweight coreset (Bachem, Lucic and Krause, 2018). No far row is missed.
         """
+        self._check_labelled(tiles.ids, found.labels, len(tally.sizes))
         counts = np.where(counts >= tally.sizes, np.inf, counts)
         with np.errstate(divide="ignore", invalid="ignore"):
             per_error = np.where(tally.errors > 0, counts / 2 / tally.errors, 0)

@@ -3,7 +3,9 @@
 import numpy as np
 
 from vqkit.engine.backend import Backend
+from vqkit.engine.bounds import check_numbers
 from vqkit.engine.scorer import Scorer
+from vqkit.errors import InputError
 from vqkit.kernels.cover import cover_rows
 from vqkit.runtime.arrays import Array, spans
 
@@ -39,6 +41,10 @@ class Coverage:
 
     def add_best(self, rows: Array) -> int:
         """Choose the one of these rows that leaves the least error, and return it."""
+        rows = np.asarray(rows)
+        check_numbers("row numbers", rows, len(self._ids))
+        if not 0 < len(rows) <= len(self._trials):
+            raise InputError(f"there must be 1 to {len(self._trials)} rows to try, not {len(rows)}")
         scorer, blocks = self._scorer, spans(len(self._ids), _BLOCK)
         table, errors = scorer.table(scorer.points(rows)), np.empty((len(blocks), len(rows)))
 

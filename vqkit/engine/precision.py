@@ -74,9 +74,15 @@ def _aligned_bytes(count: int, width: int) -> Array:
     return buffer[start : start + count * width].reshape(count, width)
 
 
-def float_frame(values: Array, unit_centers: bool) -> Frame:
-    """The space's own units, scaled by a power of two if squares might leave float32's range."""
+def float_frame(values: Array, unit_centers: bool, are_all: bool = False) -> Frame:
+    """The space's own units, scaled by a power of two if squares might leave float32's range.
+
+    If the values `are_all` that will be scored, they are scaled down no further than they must be.
+    The other rows' squares would otherwise vanish beside one with a fill value, such as 1e30.
+    """
     scale = squarable_scale(max(-float(values.min()), float(values.max())))
+    if are_all and scale < 1:
+        scale *= 2.0**38  # the largest stays under 1e12, which needs no scaling
     zeros = np.zeros(values.shape[1], np.float32)
     return Frame(zeros, scale, zeros, unit_centers)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from vqkit.engine import precision
 from vqkit.engine.backend import Backend
+from vqkit.engine.bounds import are_below, check_numbers
 from vqkit.engine.exact import nearest
 from vqkit.engine.scorer import Scorer
 from vqkit.engine.sparse import SparseScorer
@@ -20,10 +21,15 @@ from vqkit.vectors.space import lengths
 from vqkit.vectors.views import Subset
 
 
-def _numbers(chosen: Array | list[int]) -> Array:
-    """Row numbers, from numbers or from a mask."""
+def _numbers(chosen: Array | list[int], count: int) -> Array:
+    """Numbers of some of `count` rows, from numbers or from a mask."""
     chosen = np.asarray(chosen)
-    return np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64, copy=False)
+    if chosen.dtype == bool and chosen.shape == (count,):
+        return np.flatnonzero(chosen)
+    if chosen.dtype.kind == "i" and chosen.min(initial=0) < 0:  # from the end, as in NumPy
+        chosen = np.where(chosen < 0, chosen.astype(np.int64) + count, chosen)
+    check_numbers("row numbers", chosen, count)
+    return chosen.astype(np.int64, copy=False)
 
 
 def _split_across(vectors: Vectors, mean: Array, run: Run) -> Array:
@@ -90,11 +96,11 @@ class Rows:
 
     def at(self, ids: Array | list[int]) -> Array:
         """Some rows, as a new float32 array."""
-        return self.vectors.read(_numbers(ids))
+        return self.vectors.read(_numbers(ids, len(self)))
 
     def take(self, ids: Array) -> "Rows":
         """Some rows as a problem of their own, which reuses their codes."""
-        ids = _numbers(ids)
+        ids = _numbers(ids, len(self))
         weights = None if self.weights is None else self.weights[ids]
         subset = Rows(Subset(self.vectors, ids), self._run, weights, self.unit_centers)
         if self._codes is not None:
@@ -103,14 +109,23 @@ class Rows:
 
     def nearest(self, centers: Array) -> tuple[Array, Array]:
         """Each row's exactly nearest center, and its squared distance from it, by faiss."""
-        return nearest(self.vectors, np.ascontiguousarray(centers, np.float32), self._run)
+        centers = np.ascontiguousarray(centers, np.float32)
+        if centers.shape[1:] != (self.dim,) or not len(centers):
+            raise InputError(f"centers must have the shape (k, {self.dim}), not {centers.shape}")
+        return nearest(self.vectors, centers, self._run)
 
     def sums(self, labels: Array, k: int) -> Sums:
         """Each cluster's exact mean, weight and squared error."""
-        labels = np.require(labels, np.int32, ["C", "W"])
-        if labels.shape != (len(self),) or labels.min() < 0 or labels.max() >= k:
+        return sum_rows(self.vectors, self._checked(labels, k), k, self.weights, self._run)
+
+    def _checked(self, labels: Array, k: int) -> Array:
+        labels = np.asarray(labels)
+        with np.errstate(invalid="ignore"):
+            whole = np.require(labels, np.int32, ["C", "W"])
+        is_whole = whole is labels or np.array_equal(whole, labels)
+        if not is_whole or whole.shape != (len(self),) or not are_below(whole, k):
             raise InputError(f"there must be {len(self):,} labels, each from 0 to {k - 1}")
-        return sum_rows(self.vectors, labels, k, self.weights, self._run)
+        return whole
 
     def means(self, labels: Array, k: int, idle: Array | None = None) -> Array:
         """The float32 centers for these labels. An empty cluster keeps its `idle` center."""
@@ -118,7 +133,7 @@ class Rows:
 
     def fill_empty(self, labels: Array, k: int) -> Array:
         """Labels in which no cluster is empty while another has different rows to share."""
-        sizes = np.bincount(labels, minlength=k)
+        sizes = np.bincount(self._checked(labels, k), minlength=k)
         if sizes.all():
             return labels
         labels, sums = labels.astype(np.int32), self.sums(labels, k)
@@ -158,7 +173,7 @@ class Rows:
     @cached_property
     def float_scorer(self) -> Scorer:
         """The rows for scoring in float32."""
-        frame = precision.float_frame(self.array(), self.unit_centers)
+        frame = precision.float_frame(self.array(), self.unit_centers, are_all=True)
         return precision.float_scorer(self.array(), self._weights, frame, self._run)
 
     @cached_property

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from vqkit.engine.backend import Backend, CenterTable, Clusters, Frame
+from vqkit.engine.bounds import check_numbers
 from vqkit.engine.tiles import Candidates, Found, Tiles
 from vqkit.kernels.drawing import draw_starts
 from vqkit.kernels.lanes import LANES
@@ -86,6 +87,7 @@ class Scorer(Backend):
         return CenterTable(values, np.zeros((k, 3), np.float32))
 
     def table(self, means: Array) -> CenterTable:
+        self._check_means(means)
         table, parts = self._blank_table(len(means)), self.run.split(len(means), means.size)
         self.run.map(lambda part: self._write_table(means, table, part), parts)
         return table
@@ -107,6 +109,7 @@ class Scorer(Backend):
     ) -> Found:
         k = len(table.values)
         lists = candidates or Candidates.of(np.arange(k)[None])
+        self._check_scan(tiles, batch, lists, k)
         scaling = np.ones(k, np.float32) if factors is None else factors
         found = out or Found.empty(len(tiles.ids))
         span = tiles.batch(batch)
@@ -139,6 +142,8 @@ class Scorer(Backend):
         self, table: CenterTable, ids: Array, centers: Array | None = None, out: Array | None = None
     ) -> Array:
         listed = np.arange(len(table.values), dtype=np.int32) if centers is None else centers
+        self._check_ids(ids)
+        check_numbers("centers", listed, len(table.values))
         table_out = np.empty((len(ids), len(listed)), np.float32) if out is None else out
 
         def fill(part: slice) -> None:
@@ -151,6 +156,8 @@ class Scorer(Backend):
     def absorb(
         self, clusters: Clusters, ids: Array, labels: Array, table: CenterTable | None = None
     ) -> None:
+        self._check_labelled(ids, labels, len(clusters.means))
+
         def absorb_part(part: slice) -> None:
             absorb_rows(self.values, self.weights, ids, labels, part.start, part.stop, *clusters)
             if table is not None:
@@ -162,6 +169,7 @@ class Scorer(Backend):
         self.run.map(absorb_part, self.run.split(len(clusters.means), work * shared))
 
     def draw_starts(self, tiles: Tiles, most: Array, draws: Array) -> Array:
+        self._check_starts(tiles, most, draws)
         tries = draws.shape[1]
         return draw_starts(
             values=self.values,
@@ -181,6 +189,7 @@ class Scorer(Backend):
     def move(
         self, ids: Array, found: Found, labels: Array, clusters: Clusters, sizes: Array
     ) -> float:
+        self._check_moves(ids, found.rivals, labels, len(sizes))
         pole, radius = self.sphere
         return move_to_rivals(
             self.values,
@@ -198,6 +207,7 @@ class Scorer(Backend):
         )
 
     def sweep(self, labels: Array, clusters: Clusters, sizes: Array) -> float:
+        check_numbers("labels", labels, len(sizes), len(self))
         pole, radius = self.sphere
         return move_to_best(
             self.values, self.weights, pole, radius, labels, clusters.means, clusters.masses, sizes

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from vqkit.engine.backend import Backend, CenterTable, Clusters, Frame
+from vqkit.engine.bounds import check_numbers
 from vqkit.engine.sums import sum_sparse
 from vqkit.engine.tiles import Candidates, Found, Tiles
 from vqkit.kernels.lanes import LANES, empty_lanes
@@ -152,6 +153,7 @@ class SparseScorer(Backend):
         return np.multiply(means, np.float32(self.frame.scale), out=means)
 
     def table(self, means: Array) -> CenterTable:
+        self._check_means(means)
         scales, terms = np.ones(len(means)), np.zeros((3, len(means)))
         if self.frame.unit_centers:
             found = lengths(means)
@@ -170,6 +172,7 @@ class SparseScorer(Backend):
     ) -> Found:
         k, rows = len(table.values), self.rows.arrays
         lists = candidates or Candidates.of(np.arange(k)[None])
+        self._check_scan(tiles, batch, lists, k)
         found, span = out or Found.empty(len(tiles.ids)), tiles.batch(batch)
         starts, groups = tiles.starts[span.start :], tiles.groups[span]
         widths = lists.widths[groups] if tiles.widths is None else tiles.widths[span]
@@ -194,6 +197,8 @@ class SparseScorer(Backend):
 
     def distances(self, table: CenterTable, ids: Array, centers: Array | None = None) -> Array:
         listed = np.arange(len(table.values), dtype=np.int32) if centers is None else centers
+        self._check_ids(ids)
+        check_numbers("centers", listed, len(table.values))
         found, rows = np.empty((len(ids), len(listed)), np.float32), self.rows.arrays
         flat, norms = table.values.T.reshape(-1), table.terms.T[0]
         self.run.map(
@@ -210,12 +215,14 @@ class SparseScorer(Backend):
             table.values[:], table.terms[:] = self.table(clusters.means)
 
     def clusters(self, ids: Array, labels: Array, k: int, idle: Array | None = None) -> Clusters:
+        self._check_labelled(ids, labels, k)
         sums = sum_sparse(self.rows, ids, labels, k, self.weights, self.run, np.float32)
         if idle is not None:
             sums.means[sums.masses == 0] = idle[sums.masses == 0]
         return Clusters(*sums)
 
     def draw_starts(self, tiles: Tiles, most: Array, draws: Array) -> Array:
+        self._check_starts(tiles, most, draws)
         bounds = tiles.starts[np.searchsorted(tiles.groups, np.arange(len(most) + 1))]
         return draw_row_starts(
             self.rows.arrays, self.dim, self.weights, tiles.ids, bounds, most, draws
@@ -244,6 +251,7 @@ class SparseScorer(Backend):
         It takes the best of them or, with `takes_first`, the first that lowers the error.
         """
         (means, masses, _), gain = clusters, 0.0
+        self._check_moves(ids, begins, labels, len(means))
         table, norms = _by_column(means, masses)
         for part in spans(len(ids), 1 + int(_VISIT_COST / _row_cost(self.rows, len(means)))):
             self.run.checkpoint()

@@ -41,6 +41,7 @@ class Candidates(NamedTuple):
         """The first `counts[0]` centers for group 0, the next `counts[1]` for group 1, and
         so on."""
         lists = (np.cumsum(counts) - counts)[:, None] + np.arange(counts.max())
+        lists = np.minimum(lists, counts.sum() - 1)  # unused places, which checks also read
         return cls(lists.astype(np.int32), counts.astype(np.int32))
 
 
@@ -71,6 +72,8 @@ class Tiles:
     ) -> "Tiles":
         """Row `ids[i]` in group `groups[i]`, of `count`. Each group keeps its rows' order."""
         sizes = cluster_sizes(groups, count)
+        if len(ids) != len(groups):
+            raise InputError(f"there must be {len(ids):,} labels, not {len(groups):,}")
         tiles = int(((sizes + (LANES - 1)) // LANES).sum())
         ordered, batch_starts = np.empty_like(ids), np.zeros(batches + 1, np.int32)
         starts, tile_groups = np.empty(tiles + 1, np.int32), np.empty(tiles, np.int32)
