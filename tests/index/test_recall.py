@@ -160,6 +160,11 @@ def test_more_probes_make_up_for_the_lists_that_a_router_misses():
     assert index.tuning.reached and real_recall(index, queries, rows) > 0.93
 
 
+def test_the_advice_for_flat_codes_of_too_few_columns_names_the_columns():
+    with pytest.warns(vqkit.RecallWarning, match="Flat codes of all 32 columns would reach it"):
+        vqkit.build(normal(2000, 32), "PCA2,Flat", recall=0.9)
+
+
 def test_anisotropic_codes_rank_inner_products_better_and_adding_keeps_them(tmp_path):
     queries, rows = np.split(blobs(4300, 64, spread=0.7), [300])
     index = vqkit.build(rows, "IVF8,PQ32x4fsr,RFlat", distance="cosine")

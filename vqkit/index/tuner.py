@@ -241,10 +241,12 @@ class Tuner:
         return k_factor
 
     def _advise(self, lists: ListCurve, target: float) -> str:
-        if self._factory.links and self._factory.codes == FlatCodes():
+        dim = self._survey.points.shape[1]
+        is_narrowed = self._factory.core_dim(dim) < dim
+        if self._factory.links and self._factory.codes == FlatCodes() and not is_narrowed:
             return "The graph over the centers misses lists. More links, or no HNSW, would do."
-        exact = "Flat codes would reach it"
-        if self._factory.lists:
+        exact = f"Flat codes{f' of all {dim:,} columns' * is_narrowed} would reach it"
+        if self._factory.lists and not is_narrowed:
             exact += f" at nprobe={lists.nprobe_for(target)}"
         if self._factory.refine != FlatCodes():
             ample = lists.nprobe_for(nearly_all(target))
@@ -255,4 +257,5 @@ class Tuner:
                 return (
                     f"{exact}, and so would these with ,RFlat (re-ranking {factor} times the hits)."
                 )
-        return f"{exact}. Longer codes, such as SQ8, would come nearer."
+        nearer = "More columns" if is_narrowed else "Longer codes, such as SQ8,"
+        return f"{exact}. {nearer} would come nearer."
