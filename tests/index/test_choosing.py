@@ -93,6 +93,15 @@ def test_too_small_a_size_names_about_the_least_that_would_do():
     assert size < 0.14 * ROWS.nbytes  # SQ4 lists would take 0.17
 
 
+def test_the_advised_size_does_though_a_smaller_one_had_fewer_lists():
+    rows = blobs(5000, 23, 30) * np.random.default_rng(0).lognormal(0, 0.5, (5000, 1))
+    options = {"distance": "inner-product", "recall": 0.95}
+    with pytest.warns(vqkit.RecallWarning, match="max_size=") as caught:
+        vqkit.build(rows, max_size="90KB", **options)
+    size = re.search(r'max_size="(.*?)"', str(caught[0].message))[1]
+    assert vqkit.build(rows, max_size=size, **options).tuning.reached
+
+
 @pytest.mark.filterwarnings("ignore::vqkit.RecallWarning")
 def test_the_size_that_a_refusal_names_is_accepted(tmp_path):
     rows = ROWS[:5000, :1]

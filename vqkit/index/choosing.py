@@ -24,6 +24,7 @@ _CLEAR_GAIN = 0.03  # in cost; the trials' noise is about this large
 _COPIES_GAIN = 0.08  # that copies must bring, since the model leaves out dropping the repeats
 _RECALL_STEP = 0.005  # likewise in recall
 _CENTERS_SHARE = 0.05  # of max_size, above which fewer lists may leave room for better codes
+_TIGHT_CENTERS_SHARE = 0.025  # the same where the recall falls short, for one more halving
 
 Order = Callable[[Plan], tuple[int, float]]
 
@@ -50,10 +51,11 @@ class Chooser:
     def choose(self) -> Plan:
         """The fastest plan that reaches the recall or, if none fits, the one that comes nearest."""
         limit = self._wishes.max_size
-        self._allow_fewer_lists(limit)
-        if (best := self._search(self._by_speed, limit)) is None:
-            self._allow_fewer_lists(limit, 0)
-            best = self._search(self._by_speed, limit)
+        self._allow_fewer_lists(limit, _CENTERS_SHARE)
+        best = self._search(self._by_speed, limit)
+        if limit is not None and (best is None or not self.reaches(best)):
+            self._allow_fewer_lists(limit, 0 if best is None else _TIGHT_CENTERS_SHARE)
+            best = self._search(self._by_speed, limit) or best
         if best is None:
             raise self._nothing_fits()
         for step in (2, 0.5):
@@ -81,8 +83,9 @@ class Chooser:
     def least_size(self) -> Plan | None:
         """The smallest plan that reaches the recall by more than the trials' noise."""
         self.planner.margin += 2 * _RECALL_STEP
+        self._lists = {self.trials.first_lists}  # then only those that a build of that size tries
         if (best := self._search(self._by_size, None)) is not None:
-            self._allow_fewer_lists(best.size)
+            self._allow_fewer_lists(best.size, _TIGHT_CENTERS_SHARE)
             best = self._search(self._by_size, None)
         return best if best is not None and self.reaches(best) else None
 
@@ -135,7 +138,7 @@ class Chooser:
     def _by_size(self, plan: Plan) -> tuple[int, float]:
         return self._shortfall(plan), plan.size
 
-    def _allow_fewer_lists(self, limit: int | None, share: float = _CENTERS_SHARE) -> None:
+    def _allow_fewer_lists(self, limit: int | None, share: float) -> None:
         lists, most = self.trials.first_lists, share * (limit or math.inf)
         while lists > self._fewest_lists and 4 * self._wishes.dim * lists > most:
             lists //= 2
