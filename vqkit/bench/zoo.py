@@ -181,7 +181,6 @@ KINDS = {
     "a line": Kind(lambda rng, n: rng.normal(size=(n, 1)), 100_000, 64),
     "a square": Kind(lambda rng, n: rng.random((n, 2)), 60_000, 1024),
     "a bell in 3-D": Kind(lambda rng, n: rng.normal(size=(n, 3)), 50_000, 2048),
-    # The defaults were settled before the kinds from here on were first run.
     "a curved sheet": Kind(_surface, 40_000, 400),
     "tracks with jumps": Kind(_walks, 200_000, 150),
     "categories": Kind(_categories, 80_000, 40),

@@ -21,7 +21,7 @@ _MOST_LISTED = 1 << 27
 # A row that is half as far again from its center, squared, is lost to most queries. On SIFT and on
 # embeddings, recall fell by at most 1.2 times the mean excess up to that. So this keeps the loss
 # under 0.002 even where the audit was lucky.
-_LOST, _ALLOWED_EXCESS = 0.5, 0.0007
+_LOST, _ALLOWED_EXCESS = 0.5, 0.0005
 _SHARES = (0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)  # of the rows, that may take a detour
 _EXACT_COST = 1.4  # times that of a scan of all centers
 

@@ -18,17 +18,22 @@ class Scan(NamedTuple):
     tally: vqkit.Tally
     candidates: vqkit.Candidates
 
+    @property
+    def are_thin(self) -> Array:
+        """Which clusters have far fewer rows than usual."""
+        return np.asarray(self.tally.sizes < self.tally.sizes.mean() / constants.THIN)
+
 
 def measure_neighborhood(
-    scorer: vqkit.Backend, means: Array, probes: Array, own: Array
+    scorer: vqkit.Backend, means: Array, probes: Array, own: Array, coverage: float
 ) -> vqkit.Neighborhood:
-    """Lists that hold the runner-up center for most of the rows `probes`, labelled `own`."""
+    """Lists that hold the runner-up center for this share of the rows `probes`, labelled `own`."""
     if len(means) <= constants.FLAT_UP_TO or scorer.has_costly_centers:
         return vqkit.Neighborhood(len(means))
     distances = scorer.distances(scorer.table(means), probes)
     distances[np.arange(len(own)), own] = np.inf
     runners_up = distances.argmin(axis=1)
-    around = vqkit.fit_neighborhood(scorer, means, own, runners_up, constants.COVERAGE)
+    around = vqkit.fit_neighborhood(scorer, means, own, runners_up, coverage)
     return around._replace(width=min(around.width, constants.WIDEST))
 
 

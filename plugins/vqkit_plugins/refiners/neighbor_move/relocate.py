@@ -39,8 +39,9 @@ class Relocator:
         needs, heirs = tally.errors + excess * (crowding > 0), _heirs(scan)
         # A few rows all go to one heir, whose mean then meets them part of the way.
         merging = tally.masses[heirs] / (tally.masses[heirs] + tally.masses).clip(1e-300)
-        is_few = tally.sizes < tally.sizes.mean() / constants.THIN
-        costs = tally.removal_costs * np.where(is_few, merging * max(1, self._price), self._price)
+        costs = tally.removal_costs * np.where(
+            scan.are_thin, merging * max(1, self._price), self._price
+        )
         hopes = needs * self._yields * (tally.sizes > 1)
         count = max(
             constants.SEARCHED_UP_TO, k * np.clip(tally.contrast / 2, constants.LEAST_TRIED, 1)

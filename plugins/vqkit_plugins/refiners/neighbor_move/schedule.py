@@ -28,7 +28,9 @@ class Schedule:
         self._shuffled = run.rng.permutation(len(scorer)).astype(np.int32)
         probes = self._shuffled[: constants.PROBES]
         self.labels, self.errors = labels, list[float]()
-        self.around = measure_neighborhood(scorer, means, probes, labels[probes])
+        self.around = measure_neighborhood(
+            scorer, means, probes, labels[probes], constants.COVERAGE
+        )
         price = constants.ESTABLISHED_PRICE if established else constants.PRICE
         self._relocator = Relocator(scorer, len(means), price, run.rng)
 
@@ -99,9 +101,15 @@ class Schedule:
             # The rows that carry the error may need longer lists than most rows do.
             counts = constants.PROBES * scan.tally.errors / (state.error or 1)
             places = scorer.draw(scan.tiles, scan.found, scan.tally, counts, self._run.rng)[0]
+            # Thin clusters of far rows can only merge if they find each other.
+            coverage = 1 if scan.are_thin.any() else constants.COVERAGE
             if len(places):
                 self.around = measure_neighborhood(
-                    scorer, state.clusters.means, scan.tiles.ids[places], scan.found.labels[places]
+                    scorer,
+                    state.clusters.means,
+                    scan.tiles.ids[places],
+                    scan.found.labels[places],
+                    coverage,
                 )
                 settler = Settler(scorer, k, self.around)
         self.errors += settler.settle(state, enough, passes)
@@ -133,5 +141,4 @@ def _none_moved(scan: Scan) -> bool:
 def _has_starved(scan: Scan) -> bool:
     """Whether a thin cluster is worth no more than any center gains by fitting its own rows."""
     sizes, errors, costs, _ = scan.tally
-    is_thin = sizes < sizes.mean() / constants.THIN
-    return bool((costs[is_thin] < constants.FAR_OUT * errors.sum() / sizes.sum()).any())
+    return bool((costs[scan.are_thin] < constants.FAR_OUT * errors.sum() / sizes.sum()).any())
