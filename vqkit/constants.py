@@ -61,6 +61,10 @@ PRICE = 0.7
 """A move must gain this share of its cost. Neighbors move in, and win back the rest."""
 ESTABLISHED_PRICE = 3.0
 """The same for centers that are in use, which should move only for a plain gain."""
+LONE_CHARGE = 0.5
+"""The worth of a center of n rows is marked down by this share of an average cluster's error, over
+n. A far row keeps its center, unless it barely repays it. On rows of very uneven length, this
+halves the held-out error that such centers cost, and leaves the zoo's errors as they are."""
 CROWDING = 0.04
 """Splitting a cluster gains this share of a row's error for each row above the mean size. Tight
 crowds otherwise add 8% to the rows that a query reads in SIFT, and the error doesn't change."""

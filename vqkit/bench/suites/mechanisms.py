@@ -23,6 +23,7 @@ _SWITCHES: dict[str, dict[str, float]] = {
     "relocation": {"PRICE": 1e30},
     "the discount on a move": {"PRICE": 1},
     "the bonus for crowds": {"CROWDING": 0},
+    "the charge on lone rows": {"LONE_CHARGE": 0},
     "care for far rows": {"FAR_OUT": 1e30},
     "the search of small jobs": {"SEARCH_COST": 0},
     "a second sample": {"MOST_BLUR": np.inf},

@@ -23,6 +23,10 @@ class Scan(NamedTuple):
         """Which clusters have far fewer rows than usual."""
         return np.asarray(self.tally.sizes < self.tally.sizes.mean() / constants.THIN)
 
+    def lone_charges(self, sizes: Array) -> Array:
+        """What a center's worth is marked down by, for serving so few rows."""
+        return np.asarray(constants.LONE_CHARGE * self.tally.errors.mean() / sizes.clip(1))
+
 
 def measure_neighborhood(
     scorer: vqkit.Backend, means: Array, probes: Array, own: Array, coverage: float

@@ -42,6 +42,7 @@ class Relocator:
         costs = tally.removal_costs * np.where(
             scan.are_thin, merging * max(1, self._price), self._price
         )
+        costs = (costs - scan.lone_charges(tally.sizes)).clip(0)
         hopes = needs * self._yields * (tally.sizes > 1)
         count = max(
             constants.SEARCHED_UP_TO, k * np.clip(tally.contrast / 2, constants.LEAST_TRIED, 1)

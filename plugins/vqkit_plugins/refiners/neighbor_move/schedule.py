@@ -139,6 +139,6 @@ def _none_moved(scan: Scan) -> bool:
 
 
 def _has_starved(scan: Scan) -> bool:
-    """Whether a thin cluster is worth no more than any center gains by fitting its own rows."""
-    sizes, errors, costs, _ = scan.tally
-    return bool((costs[scan.are_thin] < constants.FAR_OUT * errors.sum() / sizes.sum()).any())
+    """Whether a thin cluster is worth less than its charge."""
+    is_worthless = scan.tally.removal_costs < scan.lone_charges(scan.tally.sizes)
+    return bool((scan.are_thin & is_worthless).any())

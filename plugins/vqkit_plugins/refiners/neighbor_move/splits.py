@@ -103,8 +103,9 @@ def _try_far_rows(
     )
     joined = scorer.clusters(grouped.ids[joins], groups[joins], len(tried))
     gains = np.bincount(groups, weights * distances * joins, len(tried)) - joined.errors
-    # A gain of a few ordinary rows is no match for what a split of the bulk grows to.
-    better = gains > splits.gains + constants.FAR_OUT * limits[tried]
-    splits.gains[better], sizes = gains[better], vqkit.cluster_sizes(groups[joins], len(tried))
+    sizes = vqkit.cluster_sizes(groups[joins], len(tried))
+    gains -= scan.lone_charges(sizes)
+    better = gains > splits.gains
+    splits.gains[better] = gains[better]
     splits.halves[better, 0], splits.halves[better, 1] = means[tried[better]], joined.means[better]
     splits.sizes[better, 0], splits.sizes[better, 1] = tally.sizes[tried[better]], sizes[better]
