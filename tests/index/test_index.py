@@ -275,3 +275,12 @@ def test_contradicting_a_codebook_is_an_error():
     ):
         with pytest.raises(vqkit.InputError, match=fault):
             vqkit.build(ROWS, codebook=book, **options)
+
+
+@pytest.mark.parametrize("count", [1001, 1500, 1999])
+def test_halves_that_borrow_queries_find_what_plain_faiss_does(count):
+    rows = blobs(4000, 128)
+    index = vqkit.build(rows, "IVF16,Flat")
+    ids = index.search(rows[:count], 3, threads=2)[1]
+    assert np.array_equal(ids[:, 0], np.arange(count))
+    assert (ids == index.faiss.search(rows[:count], 3)[1]).mean() > 0.999

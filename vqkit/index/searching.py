@@ -1,5 +1,6 @@
 """Searching a faiss index on our threads, without returning an id twice."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from vqkit.codebook.layers import Layers
 from vqkit.index.recall import repeats
 from vqkit.runtime.arrays import Array, even_spans
-from vqkit.runtime.faiss_loader import load_faiss, query_blocks, serial_faiss
+from vqkit.runtime.faiss_loader import BLAS_VALUES, load_faiss, query_blocks, serial_faiss
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 
@@ -82,10 +83,11 @@ def search(
     values = np.empty((len(queries), count), np.float32)
     ids = np.empty((len(queries), count), np.int64)
 
-    def search_rows(rows: slice) -> None:
-        values[rows], ids[rows] = search_block(
-            index, layers, queries.read(rows), count, has_copies, overrides
-        )
+    def search_rows(rows: slice, least: int = 0) -> None:
+        start = min(rows.start, max(0, rows.stop - least))
+        block = queries.read(slice(start, max(rows.stop, least)))
+        found = search_block(index, layers, block, count, has_copies, overrides)
+        values[rows], ids[rows] = (part[rows.start - start : rows.stop - start] for part in found)
 
     blocks = query_blocks(*queries.shape, least=64)
     if layers.fast_scan and not steady and len(blocks) > run.threads:
@@ -93,5 +95,10 @@ def search(
         blocks = min(
             blocks, even_spans(len(queries), -(-len(queries) // (rounds * run.threads))), key=len
         )
-    run.map(search_rows, blocks, "Searching")
+    least = -(-BLAS_VALUES // queries.dim)
+    if len(blocks) == 1 and least < len(queries) and run.threads > 1 and not steady:
+        # Halves would be too small for BLAS, so each borrows some queries of the other.
+        run.map(partial(search_rows, least=least), even_spans(len(queries), -(-len(queries) // 2)))
+    else:
+        run.map(search_rows, blocks, "Searching")
     return values, ids

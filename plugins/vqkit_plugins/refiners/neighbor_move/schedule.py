@@ -40,7 +40,8 @@ class Schedule:
             self._settle(passes, may_search=False)
             return
         is_small = not passes and self._search_passes() >= 2 * constants.PATIENCE
-        if len(self._scorer) >= constants.STREAM_ROWS * len(self._means):
+        is_tiny = is_small and pass_cost(self._scorer, self.around) < 2 * constants.PASS_OVERHEAD
+        if len(self._scorer) >= constants.STREAM_ROWS * len(self._means) and not is_tiny:
             is_done = self._stream(passes)
             if passes or (is_done and not is_small):
                 return

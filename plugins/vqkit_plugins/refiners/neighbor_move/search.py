@@ -49,11 +49,9 @@ def search(
     scorer, everyone, k = settler.scorer, vqkit.Tiles.of(settler.ids), len(best.sizes)
     count, limit = max(1, k // 8), settler.work + passes
     proposals, failures, trials = _Proposals(settler, best, rng), 0, 0
-    while (
-        settler.work < limit
-        and failures < min(constants.PATIENCE, 2 * k)
-        and not proposals.are_futile
-    ):
+    # With few centers, the default seeder has searched already, and only near ties are left.
+    patience = constants.PATIENCE // (4 if k <= constants.SEARCHED_UP_TO else 1)
+    while settler.work < limit and failures < patience and not proposals.are_futile:
         # With few centers, optima differ in most of them, so a fresh start is worth a turn.
         means = proposals.draw(trials % (3 if k <= constants.FLAT_UP_TO else 2), count)
         trial = settler.start(scorer.nearest(scorer.table(means), everyone).labels, means)
