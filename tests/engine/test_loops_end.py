@@ -6,7 +6,7 @@ import vqkit
 from vqkit_plugins.refiners.neighbor_move.settle import Settler
 from vqkit_plugins.refiners.neighbor_move.stream import Stream
 
-POINTS = np.random.default_rng(0).normal(size=(600, 4)).astype("f4")
+POINTS = np.random.default_rng(0).normal(size=(6000, 4)).astype("f4")
 
 
 def test_streaming_ends_though_relocation_keeps_promising_gains(monkeypatch):

@@ -30,6 +30,15 @@ CHANGES = {
 }
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("kind", ["re-ranked", "no lists", "copies"])
