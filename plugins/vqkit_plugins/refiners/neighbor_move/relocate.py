@@ -45,7 +45,7 @@ class Relocator:
         costs = (costs - scan.lone_charges(tally.sizes)).clip(0)
         hopes = needs * self._yields * (tally.sizes > 1)
         count = max(
-            constants.SEARCHED_UP_TO, k * np.clip(tally.contrast / 2, constants.LEAST_TRIED, 1)
+            2 * constants.FLAT_UP_TO, k * np.clip(tally.contrast / 2, constants.LEAST_TRIED, 1)
         )
         cheapest = np.argsort(costs, kind="stable")[: int(count)]
         # Error beyond the usual for so many rows is likely to be structure, so it goes first.
