@@ -93,6 +93,8 @@ def ladders(dim: int, k: int, threads: int, spherical: bool) -> dict[str, list[t
         ]
     if is_installed("superkmeans") and dim >= 64 and k > 128:
         for quantizer in ("sq8", "lvq4", "rabitq", "f32"):
+            if quantizer in ("lvq4", "rabitq") and dim % 8:  # they pack columns into bytes
+                continue
             train = partial(_super_kmeans, threads=threads, quantizer=quantizer, angular=spherical)
             found[f"superkmeans {quantizer}"] = [
                 (f"hierarchy, {p} passes", partial(train, hierarchical=True, iters_refinement=p))
