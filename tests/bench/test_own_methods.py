@@ -24,6 +24,8 @@ def _files(folder):
 
 
 def bench(arguments, status=0):
+    if "a.csv" in arguments:
+        pytest.importorskip("pyarrow")
     result = CliRunner().invoke(
         main, [*arguments.split(), "--quick", "--json"], catch_exceptions=False
     )
