@@ -256,10 +256,16 @@ class Backend(ABC):
         centers = self.frame.to_space(means)
         return unit_rows(centers) if self.frame.unit_centers else centers
 
-    def labels_among(self, table: CenterTable, groups: Array, candidates: Candidates) -> Array:
-        """Each row's nearest center among those listed for its group."""
+    def labels_among(
+        self,
+        table: CenterTable,
+        groups: Array,
+        candidates: Candidates,
+        factors: Array | None = None,
+    ) -> Array:
+        """Each row's nearest center among those listed for its group. See `nearest` for factors."""
         tiles = Tiles.grouped(self.all_ids(), groups, len(candidates.widths))
-        return tiles.by_row(self.nearest(table, tiles, candidates).labels)
+        return tiles.by_row(self.nearest(table, tiles, candidates, factors).labels)
 
     def clusters(self, ids: Array, labels: Array, k: int, idle: Array | None = None) -> Clusters:
         """The clusters that these labels make. One without rows gets its mean from `idle`."""

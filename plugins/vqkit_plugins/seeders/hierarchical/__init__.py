@@ -76,10 +76,7 @@ def _in_two_levels(scorer: vqkit.Backend, k: int, rng: np.random.Generator) -> t
     row_weights = np.bincount(homes, weights, count) / vqkit.cluster_sizes(homes, count).clip(1)
     drawn_sizes = masses / np.repeat(row_weights, shares)
     factors = vqkit.join_factors(drawn_sizes) if constants.FAVOR_SMALL else None
-    tiles = Tiles.grouped(everyone.ids, found.labels, count)
-    return means, tiles.by_row(
-        scorer.nearest(scorer.table(means), tiles, candidates, factors).labels
-    )
+    return means, scorer.labels_among(scorer.table(means), found.labels, candidates, factors)
 
 
 def _through_pieces(
