@@ -29,10 +29,11 @@ def rows_of(*arguments, **options):
     return vqkit.open_vectors(*arguments, **options)[:].tolist()
 
 
-@pytest.mark.parametrize("form", ["{}-0000{}-of-00002.npy", "{}/part-{}.npy", "split={}/{}.npy"])
+@pytest.mark.parametrize("form", ["{}-0000{}-of-0000{}.npy", "{}/part-{}.npy", "split={}/{}.npy"])
 def test_splits_are_never_merged(tmp_path, form):
     parts = [("train", 0), ("train", 1), ("test", 0), ("validation", 0)]
-    write(tmp_path, {form.format(*p): r for p, r in zip(parts, np.split(ROWS, 4), strict=True)})
+    names = [form.format(*part, 1 + (part[0] == "train")) for part in parts]
+    write(tmp_path, dict(zip(names, np.split(ROWS, 4), strict=True)))
     write(tmp_path, {"README.txt": "Version 2", "metadata.jsonl": '{"a": 1}'})
     assert rows_of(tmp_path) == ROWS[:30].tolist()
     assert rows_of(tmp_path, role="query") == ROWS[30:45].tolist()
@@ -148,3 +149,28 @@ def test_a_models_name_merges_no_splits(tmp_path):
     write(tmp_path, {"e5-base-test.npy": ROWS, "ids.npy": ROWS})
     with pytest.raises(vqkit.InputError, match="different sets"):
         vqkit.open_vectors(tmp_path, "base")
+
+
+def test_a_linked_folder_is_read_once(tmp_path):
+    write(tmp_path, {"data/a.npy": ROWS[:20], "data/b/0.npy": ROWS[20:40], "far/c.npy": ROWS[40:]})
+    for name, target in {"c": "../far", "d": "../far", "latest": "b", "up": ".."}.items():
+        (tmp_path / "data" / name).symlink_to(target)
+    assert rows_of(tmp_path / "data") == ROWS.tolist()
+
+
+def test_a_file_beside_its_archive_is_read_once(tmp_path):
+    pytest.importorskip("pyarrow")
+    for name in ("a.csv", "a.csv.gz", "b.csv.gz"):
+        np.savetxt(tmp_path / name, ROWS, delimiter=",")
+    assert rows_of(tmp_path) == ROWS.tolist() * 2
+
+
+@pytest.mark.parametrize(
+    ("other", "fault"),
+    [("part-2-of-3.npy", "2 of 3 shards"), ("_delta_log/0.npy", "deleted rows")],
+)
+def test_a_folder_whose_files_arent_the_whole_table_needs_a_pattern(tmp_path, other, fault):
+    write(tmp_path, {"part-1-of-3.npy": ROWS, other: ROWS})
+    with pytest.raises(vqkit.InputError, match=fault):
+        vqkit.open_vectors(tmp_path)
+    assert rows_of(tmp_path / "part-1*") == ROWS.tolist()

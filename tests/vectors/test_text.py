@@ -155,11 +155,12 @@ def test_a_scale_beside_a_name_is_a_header_and_tabs_may_align(tmp_path):
 
 def test_a_row_of_totals_is_refused(tmp_path):
     rows = [f"w,{joined(row, ',')}" for row in [*ROWS[:, :2], ROWS[:, :2].sum(axis=0).round(4)]]
-    with pytest.raises(vqkit.InputError, match="row of totals"):
-        opened(tmp_path, "\n".join(["name,a,b", *rows]))
+    for text in (rows, ["name,a,b", *rows]):
+        with pytest.raises(vqkit.InputError, match="row of totals"):
+            opened(tmp_path, "\n".join(text))
 
 
-@pytest.mark.parametrize("form", ["w,[{}]", "w={}"])
+@pytest.mark.parametrize("form", ["w,[{}]", "w={}", "{},1:0.25"])
 def test_values_that_are_stuck_to_other_text_are_not_dropped(tmp_path, form):
     with pytest.raises(vqkit.InputError, match="can't read as one vector"):
         opened(tmp_path, "\n".join(form.format(joined(row, ",")) for row in ROWS))
@@ -275,10 +276,48 @@ def test_any_text_gives_rows_or_an_input_error(tmp_path, name, pieces, is_late):
         assert len(vectors.column("1")) == len(vectors)
 
 
+@pytest.mark.parametrize("word", ["", "sample,"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        np.geomspace(9, 0.1, 12).round(2),
+        [400.5, 433.1, 520.7],
+        [1990, 2000, 2005, 2020],
+        [7157, 672, 1956, 348],
+        [0, 1, 2, 4, 5],
+    ],
+)
+def test_numbers_that_could_name_the_columns_are_refused(tmp_path, word, names):
+    text = "\n".join(word + joined(row[: len(names)], ",") for row in [names, *ROWS])
+    with pytest.raises(vqkit.InputError, match="line 1 is unlike the rows below it"):
+        opened(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        np.r_[np.zeros((1, 12)), ROWS],
+        np.sort(ROWS),
+        np.r_[ROWS[:1] * 1000, ROWS],
+        ROWS.round(),
+    ],
+)
+def test_an_unusual_first_row_is_still_a_row(tmp_path, rows):
+    np.savetxt(tmp_path / "a.txt", rows, "%.9g")
+    assert np.allclose(vqkit.open_vectors(tmp_path / "a.txt")[:], rows)
+
+
+def test_columns_of_one_name_are_all_read(tmp_path):
+    one_level = [["emb"] * 12, *ROWS]
+    two_levels = [["", *["emb"] * 12], ["", *range(12)], *(["w", *row] for row in ROWS)]
+    for rows in (one_level, two_levels):
+        assert np.array_equal(opened(tmp_path, "\n".join(joined(r, ",") for r in rows))[:], ROWS)
+
+
 def test_a_header_of_numbers_is_never_a_row(tmp_path):
     rows = [joined(row, ",") for row in ROWS]
-    with pytest.raises(vqkit.InputError, match="line 1 rises in even steps"):
-        opened(tmp_path, "\n".join([joined(400 + 2.5 * np.arange(12), ","), *rows]))
+    with pytest.raises(vqkit.InputError, match="line 1 is unlike"):
+        opened(tmp_path, "\n".join([joined(0.5 + np.arange(6), ","), joined(ROWS[0, :6], ",")]))
     with pytest.raises(vqkit.InputError, match="row 500 repeats the header"):
         opened(tmp_path, "\n".join([joined(range(12), ","), *rows] * 2))
     ramps = np.arange(60).reshape(5, 12) + 0.5

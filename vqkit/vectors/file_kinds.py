@@ -1,7 +1,6 @@
 """Which reader a file's name asks for."""
 
 import importlib
-import re
 from pathlib import Path
 
 from vqkit.errors import InputError, reading
@@ -25,7 +24,7 @@ READERS = {
     ".safetensors": "safetensors.SafetensorsVectors",
 }
 KINDS = ", ".join(sorted(READERS))
-_COMPRESSED = re.compile(r"(\.\w+)\.(gz|bz2|zst)$")
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
 def is_lance(path: Path) -> bool:
@@ -34,10 +33,10 @@ def is_lance(path: Path) -> bool:
 
 def file_kind(path: Path) -> str:
     """The suffix that says how to read a file, which may not be its last."""
-    name = bigann.CROPPED.sub("", path.name.lower())
-    if (packed := _COMPRESSED.search(name)) and READERS.get(packed[1]) in (_TEXT, _JSON):
-        return packed[1]
-    return Path(name).suffix
+    name = Path(bigann.CROPPED.sub("", path.name.lower()))
+    inner = Path(name.stem).suffix
+    is_packed_text = name.suffix in COMPRESSIONS and READERS.get(inner) in (_TEXT, _JSON)
+    return inner if is_packed_text else name.suffix
 
 
 def is_readable(path: Path) -> bool:

@@ -3,12 +3,13 @@
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from vqkit.errors import InputError
-from vqkit.vectors.file_kinds import KINDS, READERS, file_kind, is_lance, is_readable
+from vqkit.vectors.file_kinds import COMPRESSIONS, KINDS, READERS, file_kind, is_lance, is_readable
 from vqkit.vectors.request import Request, Role, key_advice, listed, natural_order
 
 # The words that name each split. Of two in one name, as in "query_gt", the earlier split here wins.
@@ -32,6 +33,8 @@ _SPLITS_FOR = {
 # Files that differ in one of these are versions of a set, and not shards of it.
 _AUDIENCE = re.compile(r"(?<![a-z])(?:public|private|heldout)(?![a-z])", re.IGNORECASE)
 _SIZE = re.compile(r"(?<![^_.-])\d+[kKMB](?![^_.-])|crop_nb_\d+")
+_SHARD_OF = re.compile(r"\d[-_]of[-_]0*([1-9]\d*)")
+_TABLE_LOGS = ("_delta_log", ".hoodie", "metadata/*.metadata.json")
 # Notes, ids and metadata have these names too, so they count only where there is nothing else.
 _LAST_RESORT = {".txt": 2, ".data": 1, ".jsonl": 1, ".ndjson": 1}
 
@@ -56,7 +59,12 @@ def find_files(name: str | os.PathLike[str], request: Request) -> tuple[list[Pat
 
 def _folder_files(folder: Path, request: Request) -> tuple[list[Path], Request]:
     """The shards of one split."""
-    visible = _visible_files(folder)
+    if any(any(folder.glob(log)) for log in _TABLE_LOGS):
+        raise InputError(
+            f"{folder} is a Delta, Hudi or Iceberg table, whose files also hold deleted rows. Open"
+            " it with its own library and pass the result, or name the files with a pattern."
+        )
+    visible = _visible_files(folder, {folder.resolve()})
     files = [path for path in visible if is_readable(path) or _is_truth_by_name(path)]
     if not files:
         raise InputError(f"{folder} has no file that vqkit reads: {KINDS}")
@@ -83,17 +91,36 @@ def _folder_files(folder: Path, request: Request) -> tuple[list[Path], Request]:
                 f" a pattern, or choose as with {key_advice([*wanted, other][0])}."
             )
         files = splits[split_for(folder, splits.keys(), request.role)]
+    if first not in by_name:
+        _require_all_shards(folder, files)
     return _one_table(folder, files, is_split="" not in splits), request
 
 
-def _visible_files(folder: Path) -> list[Path]:
-    found = []
-    for path in folder.iterdir():
-        if path.name.startswith((".", "_")) or (path.is_symlink() and path.is_dir()):
-            continue
+def _require_all_shards(folder: Path, files: list[Path]) -> None:
+    """Names such as "00001-of-00004" show what a broken download or job left out."""
+    totals = Counter(int(match[1]) for path in files if (match := _SHARD_OF.search(path.name)))
+    for total, count in totals.items():
+        if count % total:
+            raise InputError(
+                f"{folder} has {count:,} of {total:,} shards. To read just those, name them with a"
+                " pattern."
+            )
+
+
+def _visible_files(folder: Path, roots: set[Path]) -> list[Path]:
+    """`roots` are the folders that are being read. A link into one or above it isn't followed."""
+    found, paths = [], set(folder.iterdir())
+    for path in sorted(paths):
         # Hugging Face keeps the results of `map` and `shuffle` beside a dataset's own files.
-        if not re.fullmatch(r"cache-\w+\.arrow", path.name):
-            found += _visible_files(path) if path.is_dir() and not is_lance(path) else [path]
+        is_hidden = path.name.startswith((".", "_")) or re.fullmatch(r"cache-\w+\.arrow", path.name)
+        if is_hidden or (path.suffix.lower() in COMPRESSIONS and path.with_suffix("") in paths):
+            continue
+        if path.is_symlink() and path.is_dir():
+            target = path.resolve()
+            if any(target.is_relative_to(root) or root.is_relative_to(target) for root in roots):
+                continue
+            roots.add(target)
+        found += _visible_files(path, roots) if path.is_dir() and not is_lance(path) else [path]
     return sorted(found, key=natural_order)
 
 

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 from vqkit.errors import InputError, optional_module, reading
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.processor import unpin_thread
+from vqkit.vectors.file_kinds import COMPRESSIONS
 from vqkit.vectors.tables.cells import Batch, Features
 from vqkit.vectors.tables.kinds import Kind, kind_of_texts, kind_of_values
 from vqkit.vectors.tables.table import HEAD_ROWS, Table, first_values
 
 Value = TypeVar("Value")
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 LONGEST_LINE = 1 << 25
 CHUNK_BYTES = 1 << 20
 _HEAD_BYTES, _FEWEST_HEAD_LINES = 1 << 15, 24

@@ -66,7 +66,8 @@ class TextTable(LineTable):
             yield block
         if claimed not in (None, count):
             raise InputError(f"{self.name} has {count:,} rows, but its first line says {claimed:,}")
-        could_be_totals = self.has_header and count > 8 and np.count_nonzero(last) > 1
+        has_names = self.has_header or len(features.names) < len(self.names)
+        could_be_totals = has_names and count > 8 and np.count_nonzero(last) > 1
         if could_be_totals and np.isfinite(sums).all() and np.allclose(sums / 2, last, 1e-4, 0):
             raise InputError(f"{self.name} ends in a row of totals. Delete that row.")
 

@@ -8,9 +8,12 @@ import csv
 import itertools
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from vqkit.errors import InputError
 from vqkit.vectors.formats.lines import CHUNK_BYTES, read_chunks, read_head
@@ -22,6 +25,8 @@ _DELIMITERS = "\t;|, "  # of those that fit equally well, the first is the least
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _NAME_OF_IDS = re.compile(rf"{ID_NAME}|(?i:neighbou?rs?([ _]?[01])?)")
 _SHORTEST_SCALE = 6  # fewer small numbers are evenly spaced by chance
+_SHORTEST_UNEVEN_SCALE = 10  # ten random numbers are in order once in 1.8 million times
+_TELLING_ROWS = 8  # fewer don't show what is usual for a row
 _JUDGED_ROWS, _JUDGED_COLUMNS = 12, 64  # enough to tell numbers from names, and quick
 
 
@@ -81,10 +86,11 @@ def read_layout(path: Path, holds_ids: bool = False) -> Layout:
             f"{path}: the comma in {','.join(records[-1].cells)!r} could mark decimals or part two"
             " columns. Save the numbers with a decimal point, or name both columns."
         )
-    if not (header or holds_ids) and _starts_with_a_scale(rows):
+    if not (header or holds_ids) and _could_be_names(rows[:_JUDGED_ROWS]):
         raise InputError(
-            f"{path}: line {records[first].line + 1} rises in even steps, so it could be a row or"
-            " the names of the columns. Delete it, or put a line of names above it."
+            f"{path}: line {records[first].line + 1} is unlike the rows below it, so its numbers"
+            " could name the columns, as years or wavelengths do. If they do, delete that line."
+            " If it is a row, put a line of names above it."
         )
     columns = zip(*rows, strict=True) if rows else [()] * width
     cells = {n: list(filter(None, column)) for n, column in zip(names, columns, strict=True)}
@@ -209,11 +215,13 @@ def _find_header(records: list[list[str]], width: int, delimiter: str) -> tuple[
         names = _without_comment_mark(cells, width)
         is_wide = len(names) >= width - 1 if delimiter == " " else 2 * sum(map(bool, names)) > width
         is_title = not mine and not headings and not all(map(NO_VALUE.fullmatch, cells))
+        # pandas writes a line for each level of names, and leaves the corner empty in all.
+        may_be_names = not headings or cells[0] == headings[0][0] == ""
         if 2 * values < len(mine) or is_title:
             is_remark = delimiter == " " and len(names) > width
             if (is_wide or cells[0] == "") and not is_remark:
                 headings.append(names)
-        elif not headings and _names_are_numbers(names, records[number + 1 :], values < len(mine)):
+        elif may_be_names and _names_are_numbers(names, records[number + 1 :], values < len(mine)):
             headings.append(names)
         elif headings or len(cells) >= width or values == len(cells) > 1:
             # A line of units may follow the names.
@@ -249,17 +257,30 @@ def _names_are_numbers(cells: list[str], following: list[list[str]], has_words: 
     return has_words or cells[0] == "" or are_decimals or is_long
 
 
-def _starts_with_a_scale(rows: list[list[str]]) -> bool:
-    """Whether the first row, and none just below it, runs evenly as wavelengths or times do."""
-    if len(rows) < 2 or len(rows[0]) < _SHORTEST_SCALE:
+def _could_be_names(rows: list[list[str]]) -> bool:
+    """Whether the first row is a scale or a list of codes, and none of the rows below it is."""
+    columns = [c for c in zip(*rows, strict=True) if all(map(NUMBER.fullmatch, c))]
+    if len(rows) < 2 or len(columns) < 3:
         return False
-    are_even = (
-        all(map(NUMBER.fullmatch, row)) and _are_evenly_spaced(row) for row in rows[:_JUDGED_ROWS]
-    )
-    return next(are_even) and not any(are_even)
+    texts = list(zip(*columns, strict=True))
+    values = np.array([[float(cell.replace(",", ".")) for cell in row] for row in texts])
+    if not np.isfinite(values).all() or len(set(values[0])) < len(columns):
+        return False
+    even = [len(row) >= _SHORTEST_SCALE and _are_evenly_spaced(row) for row in texts]
+    if even[0] and not any(even[1:]):
+        return True
+    if len(rows) <= _TELLING_ROWS:
+        return False
+    whole = [sum(map(str.isdecimal, row)) for row in texts]
+    if whole[0] == len(columns) and 2 * max(whole[1:]) <= len(columns):
+        return True
+    in_order = abs(np.sign(np.diff(values)).sum(axis=1)) == len(columns) - 1
+    is_only_scale = len(columns) >= _SHORTEST_UNEVEN_SCALE and not in_order[1:].any()
+    is_far = (abs(values[0] - values[1]) > 2 * np.ptp(values[1:], axis=0)).all()
+    return bool(in_order[0] and (is_only_scale or is_far))
 
 
-def _are_evenly_spaced(cells: list[str]) -> bool:
+def _are_evenly_spaced(cells: Sequence[str]) -> bool:
     values = [float(cell.replace(",", ".")) for cell in cells]
     steps = {round(after - before, 6) for before, after in itertools.pairwise(values)}
     return len(values) > 3 and len(steps) == 1 and steps != {0}

@@ -166,9 +166,11 @@ class _Rule:
         """The columns whose names differ only in a number, such as emb_0 to emb_63."""
         if not self._table.has_header:
             return []
-        stems = {n: re.sub(r"\d+(\.\d+)?", "#", n.lower()) for n in self._kinds}
-        # pandas reads a repeated name as emb, emb.1, emb.2.
-        stems |= {n: f"{stems[n]}.#" for n in stems if f"{n}.1" in stems and "#" not in stems[n]}
+        stems = {}
+        for name in self._kinds:
+            # A repeated name becomes "emb (2)" in `distinct_names`, and "emb.1" in pandas.
+            once = re.sub(r" \(\d+\)$|\.\d+$", "", name)
+            stems[name] = re.sub(r"\d+(\.\d+)?", "#", (once if once in stems else name).lower())
         groups: dict[str, list[str]] = {}
         for name in self._numbers:
             groups.setdefault(stems[name], []).append(name)

@@ -42,7 +42,7 @@ _WRAPPED = re.compile(r"(?:array|tensor)?[\[({].*[\])}]", re.S)
 _SEVERAL_LISTS = re.compile(r"\]\s*,?\s*\[")
 _STRAY_NUMBERS = re.compile(
     r"(?:array|tensor)?[\[({]+\s*(?:\d+\s*[:,]\s*)?-?\d.*\.\d.*|.*[\s;|=\[({]-?\d*\.\d[\de+-]*"
-    r"|[\d.e+-]+(?:[\])}]+|[;|\t][\d.e+-]+)",
+    r"|[\d.e+-]+(?:[\])}]+|[;|\t][\d.e+-]+)|\d+:-?\d\.[\de+-]+",
     re.S,
 )
 _BASE64 = re.compile(r"(?![0-9a-fA-F]*$)(?:[\w+/]{4}){3,}[\w+/]{2}[\w+/=]{2}")  # but no hash
