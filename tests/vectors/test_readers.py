@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import pickle
+from functools import partial
 from unittest.mock import Mock
 
 import h5py
@@ -133,6 +134,8 @@ def test_a_file_reads_as_its_array(tmp_path, name):
     ):
         assert np.array_equal(vectors[index], ROWS[index])
     assert np.array_equal(vqkit.cluster(tmp_path / name, 4).centers, vqkit.cluster(ROWS, 4).centers)
+    with vqkit.Run() as run:
+        assert np.array_equal(vectors.load(run), ROWS)
     if vectors.portable:
         assert np.array_equal(pickle.loads(pickle.dumps(vectors))[:], ROWS)
 
@@ -366,3 +369,13 @@ def test_rows_of_uneven_length_dont_yield_to_their_ids(tmp_path):
         file["ids"] = [1, 2, 3]
     with pytest.raises(vqkit.InputError, match="'ids', 'rows'"):
         vqkit.open_vectors(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("name", ["a.npy", "packed.hdf5", "file.arrow"])
+def test_loading_a_long_file_finds_a_late_nan(tmp_path, name):
+    rows = np.tile(ROWS, (1, 5000))
+    rows[280, 3] = np.nan
+    write = partial(write_hdf5, chunks=True) if name == "packed.hdf5" else WRITERS[name]
+    write(tmp_path / name, rows)
+    with vqkit.Run() as run, pytest.raises(vqkit.InputError, match="row 280: column 3 is NaN"):
+        vqkit.open_vectors(tmp_path / name).load(run)

@@ -1,4 +1,4 @@
-"""The frame of an index's file: faiss's bytes, then named parts, then a record that checks them.
+"""An index's file: faiss's bytes, then named parts, then a record that checks them.
 
 docs/file-format.md describes it. faiss stops reading where its own bytes end.
 """

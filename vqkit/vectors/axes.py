@@ -33,7 +33,7 @@ def rows_by_columns(
     if len(longer) <= 2:
         count, dim = [1, 1, *longer][-2:]
         return count, dim
-    # It might be batches of frames, or images.
+    # It might be sequences of rows, or images.
     raise InputError(
         f"{source} has the shape {shape}, and so isn't two-dimensional. Say how wide a row is, with"
         f" {key_advice(f'{array}:{shape[-1]}')} or {key_advice(f'{array}:{math.prod(shape[1:])}')}."

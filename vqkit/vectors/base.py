@@ -1,7 +1,7 @@
 """The one type behind which every array, file and folder of rows is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +84,12 @@ class Vectors(ABC):
     """The distance that the file names, if it names one."""
     grain: int | None = None
     """For formats that decode many rows at once, how many. They are best read once, in order."""
+    has_costly_reads = False
+    """Whether each read has a cost of its own, so that a few long ones are best."""
+    paths: Sequence[Path] = ()
+    """The files that the rows are read from."""
+    read_column: Callable[[str], Iterable[Array]] | None = None
+    """Gives a named column beside the vectors, a stretch of rows at a time."""
     feature_names: tuple[str, ...] = ()
     """For a table with a named column for each feature."""
     key: str | None = None
@@ -116,11 +122,13 @@ class Vectors(ABC):
 
     def column_parts(self, name: str) -> Iterable[Array]:
         """That column, a stretch of rows at a time."""
-        raise InputError(f"{self.name} has no named columns, so it has no column {name!r}")
+        if self.read_column is None:
+            raise InputError(f"{self.name} has no named columns, so it has no column {name!r}")
+        return self.read_column(name)
 
     def files(self) -> list[Path]:
         """The files that these rows are read from."""
-        return []
+        return list(self.paths)
 
     def prefetch(self, rows: slice) -> None:  # noqa: B027
         """Ask the system to start reading rows that will be needed soon."""
@@ -161,6 +169,15 @@ class Vectors(ABC):
             raise InputError(f"{self.locate(int(row))}: column {column} is {fault}")
         return block
 
+    def read_into(self, rows: slice, out: Array) -> None:
+        """Fill a C-ordered float32 array with these rows, checked as by `read`."""
+        if not (self.dtype == _FLOAT32 and self._store(rows, out) and np.isfinite(out).all()):
+            out[:] = self.read(rows)
+
+    def _store(self, rows: slice, out: Array) -> bool:
+        """Put float32 rows straight into `out`, if that saves this format a copy."""
+        return False
+
     def load(self, run: Run) -> Array:
         """All rows as one checked float32 array: the caller's own, if it is one already."""
         held = self.in_memory()
@@ -169,8 +186,9 @@ class Vectors(ABC):
         array = np.empty(self.shape, np.float32) if held is None else held
         blocks = row_blocks(*self.shape)
         stripes = [slice(i, i + 1) for i in range(len(blocks))]
-        if self.grain:  # each thread decodes a stretch of its own
-            blocks = spans(len(self), -(-2 * blocks[0].stop // self.grain) * self.grain)
+        if blocks and (self.grain or self.has_costly_reads):  # each thread gets a stretch
+            grain, size = self.grain or 1, blocks[0].stop * (4 if self.has_costly_reads else 2)
+            blocks = spans(len(self), -(-size // grain) * grain)
             stripes = spans(len(blocks), -(-len(blocks) // min(run.threads, 4)))
 
         with run.progress("Reading", len(blocks)) as advance:
@@ -178,9 +196,10 @@ class Vectors(ABC):
             def read_stripe(stripe: slice) -> None:
                 for rows in blocks[stripe]:
                     run.checkpoint()
-                    block = self.read(rows)
                     if held is None:
-                        array[rows] = block
+                        self.read_into(rows, array[rows])
+                    else:
+                        self.read(rows)
                     advance()
 
             run.map(read_stripe, stripes)
@@ -254,7 +273,7 @@ class ArrayVectors(Vectors):
     def gather(self, rows: Selection) -> Array:
         if isinstance(rows, slice) or not self._array.flags.c_contiguous:
             return self._array[rows]
-        return self._array.take(rows, axis=0)  # quicker, but it would copy any other layout whole
+        return self._array.take(rows, axis=0)  # quicker, but it would copy any other order whole
 
     def in_memory(self) -> Array | None:
         return self._array if _is_ready(self._array) else None

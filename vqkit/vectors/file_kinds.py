@@ -1,11 +1,10 @@
 """Which reader a file's name asks for."""
 
-import importlib
 from pathlib import Path
 
-from vqkit.errors import InputError, reading
+from vqkit.errors import InputError, optional_module, reading
 from vqkit.vectors.base import Vectors
-from vqkit.vectors.formats import bigann, texmex
+from vqkit.vectors.formats import COMPRESSIONS, bigann, texmex
 from vqkit.vectors.request import Request
 from vqkit.vectors.tables.table import Table
 
@@ -13,18 +12,17 @@ _TEXT, _JSON = "text.TextTable", "json_lines.JsonLinesTable"
 READERS = {
     **dict.fromkeys(texmex.TYPES, "texmex.TexmexVectors"),
     **dict.fromkeys(bigann.TYPES, "bigann.BigAnnVectors"),
-    **dict.fromkeys((".hdf5", ".h5"), "hdf5.Hdf5Vectors"),
+    **dict.fromkeys((".hdf5", ".h5"), "hdf5.open_dataset"),
     **dict.fromkeys((".parquet", ".pq"), "parquet.ParquetTable"),
     **dict.fromkeys((".csv", ".tsv", ".txt", ".data", ".vec", ".emb"), _TEXT),
     **dict.fromkeys((".jsonl", ".ndjson"), _JSON),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow.open_arrow"),
     ".lance": "lance.open_lance",
-    ".npy": "numpy_files.NpyVectors",
+    ".npy": "numpy_files.open_npy",
     ".npz": "numpy_files.open_npz",
     ".safetensors": "safetensors.SafetensorsVectors",
 }
 KINDS = ", ".join(sorted(READERS))
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
 def is_lance(path: Path) -> bool:
@@ -53,6 +51,7 @@ def open_file(path: Path, request: Request) -> Vectors | Table:
         if kind in bigann.TYPES:
             return bigann.BigAnnVectors(path, request, kind)
         module, name = READERS[kind].split(".")
-        reader = getattr(importlib.import_module(f"vqkit.vectors.formats.{module}"), name)
+        extra = "lance" if kind == ".lance" else "tables"
+        reader = getattr(optional_module(f"vqkit.vectors.formats.{module}", extra), name)
         opened: Vectors | Table = reader(path, request)
     return opened

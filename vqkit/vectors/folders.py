@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from vqkit.errors import InputError
-from vqkit.vectors.file_kinds import COMPRESSIONS, KINDS, READERS, file_kind, is_lance, is_readable
+from vqkit.vectors.file_kinds import KINDS, READERS, file_kind, is_lance, is_readable
+from vqkit.vectors.formats import COMPRESSIONS
 from vqkit.vectors.request import Request, Role, key_advice, listed, natural_order
 
 # The words that name each split. Of two in one name, as in "query_gt", the earlier split here wins.

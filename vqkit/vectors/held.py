@@ -13,7 +13,7 @@ from vqkit.vectors.held_tables import held_table
 from vqkit.vectors.request import Request, key_advice
 from vqkit.vectors.shards import join_shards
 from vqkit.vectors.sparse import MatrixVectors, is_sparse
-from vqkit.vectors.tables.reader import TableVectors
+from vqkit.vectors.tables.reader import table_vectors
 from vqkit.vectors.tensors import as_array, is_tensor, tensor_bits, widen_bfloat16
 from vqkit.vectors.views import with_key
 
@@ -51,7 +51,7 @@ def held_vectors(data: Any, request: Request, name: str = _NAME) -> Vectors:
     if not is_array and (table := held_table(data)) is not None:
         if isinstance(data, Mapping) and request.key is None and not request.columns:
             _refuse_named_vectors(data, name)
-        return TableVectors(table, request)
+        return table_vectors(table, request)
     return _array_vectors(data, request, name)
 
 

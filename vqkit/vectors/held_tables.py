@@ -2,31 +2,29 @@
 
 import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from vqkit.errors import InputError, optional_module, reading
+from vqkit.errors import InputError, optional_module
 from vqkit.runtime.arrays import Array, spans
 from vqkit.vectors.base import Selection, selection_parts, shifted
-from vqkit.vectors.formats.arrow import spooled_table
+from vqkit.vectors.formats.lance import LanceTable
 from vqkit.vectors.request import Request, match_columns
 from vqkit.vectors.sparse import is_sparse
 from vqkit.vectors.tables.cells import Batch
-from vqkit.vectors.tables.kinds import Kind, is_list, is_missing, stored_type
+from vqkit.vectors.tables.kinds import Kind, is_missing
 from vqkit.vectors.tables.table import (
     BATCH_VALUES,
     HEAD_ROWS,
     CountedTable,
     Table,
-    arrow_rows,
     distinct_names,
     first_values,
 )
 from vqkit.vectors.tensors import as_array, is_tensor
 
-_NAME = "the table"
+_NAME, _ARROW = "the table", "vqkit.vectors.formats.arrow"
 _DATASET_ROWS = 1024  # read from a Hugging Face dataset at a time
 
 
@@ -37,7 +35,7 @@ def with_names(data: Any, request: Request) -> Any:
     """
     if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
         return {name: data[name] for name in data.dtype.names}
-    if hasattr(data, "iloc") and data.ndim == 1 and len(data):  # a frame's row or column
+    if hasattr(data, "iloc") and data.ndim == 1 and len(data):  # a data frame's row or column
         is_labelled = request.columns and isinstance(data.index[0], str)
         if is_labelled and any(match_columns(request.columns, list(map(str, data.index)))):
             return [dict(data.items())]
@@ -52,53 +50,20 @@ def held_table(data: Any) -> Table | None:
     """A data frame, an Arrow table, a dataset or a mapping of columns. None for anything else."""
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # whose cells may be any Python object
         return ColumnTable([(str(label), column) for label, column in data.items()])
-    if hasattr(data, "collect") and hasattr(data, "collect_schema"):  # a query that hasn't run
-        frames = data.collect_batches() if hasattr(data, "collect_batches") else [data.collect()]
-        arrow = optional_module("pyarrow", "tables")
-        return spooled_table((b for f in frames for b in arrow.table(f).to_batches()), _NAME)
+    if hasattr(data, "collect") and hasattr(data, "collect_schema"):
+        return cast(Table, optional_module(_ARROW, "tables").queried_table(data, _NAME))
     if hasattr(data, "scanner") and hasattr(data, "count_rows") and hasattr(data, "take"):
-        from vqkit.vectors.formats.lance import LanceTable
-
         return LanceTable(data, "the dataset")
     if hasattr(data, "with_format"):
         return DatasetTable(data)
     is_arrow = hasattr(data, "__arrow_c_stream__") and not hasattr(data, "iloc")
     if is_arrow and importlib.util.find_spec("pyarrow"):
-        return _streamed_table(data)
+        return cast(Table, optional_module(_ARROW, "tables").streamed_table(data, _NAME))
     if isinstance(data, Mapping):
         return ColumnTable([(str(name), column) for name, column in data.items()])
     if hasattr(data, "columns"):
         return ColumnTable([(str(name), data[name]) for name in data.columns])
     return None
-
-
-def _streamed_table(data: Any) -> Table:
-    arrow = optional_module("pyarrow", "tables")
-    with reading(_NAME, "an Arrow stream", arrow.ArrowException):
-        if hasattr(data, "dtype") or hasattr(data, "chunks"):  # one column
-            data = arrow.table({"vectors": arrow.chunked_array(data)})
-        stream = arrow.RecordBatchReader.from_stream(data)
-        if hasattr(data, "__len__"):  # it is in memory already
-            return ArrowTable(stream.schema, list(stream))
-        return spooled_table(stream, _NAME)
-
-
-class ArrowTable(CountedTable):
-    def __init__(self, schema: Any, batches: list[Any]) -> None:
-        super().__init__(_NAME, distinct_names(schema.names), list(map(len, batches)))
-        self._take_schema(schema)
-        self._batches = batches
-
-    def reading(self) -> AbstractContextManager[None]:
-        return reading(self.name, "readable", optional_module("pyarrow", "tables").ArrowException)
-
-    def is_one_array(self, name: str) -> bool:
-        kind = stored_type(self.types[name])
-        is_plain = is_list(kind) and str(kind.value_type) == "float" and "view" not in str(kind)
-        return is_plain and len(self._batches) == 1
-
-    def _group_rows(self, names: Sequence[str], group: int, rows: Selection) -> Iterator[Batch]:
-        yield arrow_rows(self._batches[group].select([self._places[n] for n in names]), rows)
 
 
 class DatasetTable(CountedTable):
@@ -124,7 +89,7 @@ class DatasetTable(CountedTable):
 
 
 class ColumnTable(CountedTable):
-    """Columns that NumPy can take, so that a pandas frame or a dict needs no other library."""
+    """Columns that NumPy can take, so that a pandas data frame or a dict needs no other library."""
 
     def __init__(self, columns: Sequence[tuple[str, Any]], name: str = _NAME) -> None:
         names = distinct_names([label for label, _ in columns])

@@ -1,7 +1,6 @@
 """Files that hold ids alone, such as the rows to remove or each query's true neighbors."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from vqkit.runtime.output import PathLike
 from vqkit.vectors.base import Vectors, join_values
 from vqkit.vectors.file_kinds import file_kind, is_lance, is_readable, open_file
 from vqkit.vectors.folders import find_files
-from vqkit.vectors.formats.text import TextTable
 from vqkit.vectors.opening import open_vectors
 from vqkit.vectors.request import Request, find_column, listed
 from vqkit.vectors.tables.choosing import ID_NAME
@@ -39,7 +37,7 @@ def read_ids(path: PathLike, column: str | None = None) -> Array:
         is_list = file_kind(source) in (".npy", ".txt") or not is_readable(source)
         if is_list and not is_lance(source):
             parts.append(read_values(source))
-        elif isinstance(opened := _open(source, Request()), Vectors):
+        elif isinstance(opened := open_file(source, Request(holds_ids=True)), Vectors):
             parts.append(opened.column(column or "ids"))
         else:
             parts.append(_ids(opened, column or _only_column(opened, "(?i)id", ID_NAME)))
@@ -51,29 +49,23 @@ def read_neighbors(path: PathLike) -> tuple[Array, Array | None]:
 
     Both have the shape (queries, neighbors).
     """
-    request = Request(role="groundtruth")
+    request = Request(role="groundtruth", holds_ids=True)
     files = find_files(path, request)[0]
     if file_kind(files[0]) == ".npy" and len(files) == 1:
         ids, distances = read_values(files[0]), None
-    elif isinstance(opened := _open(files[0], request), Vectors):
+    elif isinstance(opened := open_file(files[0], request), Vectors):
         whole = opened if len(files) == 1 else open_vectors(files, role="groundtruth")
         ids, distances = whole[:], None
         if opened.has_distances:
             distances = open_vectors(files, "distances", role="groundtruth")[:]
     else:
-        tables: list[Any] = [opened, *(_open(file, request) for file in files[1:])]
+        tables: list[Any] = [opened, *(open_file(file, request) for file in files[1:])]
         ids, distances = join_values(list(map(_neighbors, tables))), None
     if ids.ndim != 2 or ids.dtype.kind not in "iuOUS":
         raise InputError(
             f"{path} holds {ids.dtype} values of shape {ids.shape}, not the ids of true neighbors"
         )
     return (ids.astype(str).astype(object) if ids.dtype.kind in "US" else ids), distances
-
-
-def _open(path: Path, request: Request) -> Vectors | Table:
-    if file_kind(path) in (".csv", ".tsv", ".txt"):
-        return TextTable(path, request, holds_ids=True)
-    return open_file(path, request)
 
 
 def _only_column(table: Table, *patterns: str) -> str:
@@ -92,7 +84,7 @@ def _ids(table: Table, name: str) -> Array:
     values = join_values(list(column_parts(table, find_column(table.name, name, table.names))))
     if not len(values) or values.dtype != object:
         return values
-    if isinstance(table, TextTable) and re.fullmatch(r"\[.*\]", values[0], re.DOTALL):
+    if table.is_delimited and re.fullmatch(r"\[.*\]", values[0], re.DOTALL):
         lists = [np.array(re.sub(WRAPPING, " ", text).split(), object) for text in values]
         return integers_if_plain(_stacked(table, lists))
     return _stacked(table, list(values)) if isinstance(values[0], np.ndarray) else values

@@ -34,6 +34,8 @@ class MappedVectors(Vectors):
     ) -> None:
         if isinstance(path, Spool):
             self._spool, self.portable, path = path, False, path.path
+        else:
+            self.paths = [path.absolute()]
         super().__init__(name or str(path), *shape, dtype)
         self._path, self._offset, self._stored_type = path.absolute(), offset, np.dtype(dtype)
         size = self._stored_type.itemsize
@@ -98,8 +100,12 @@ class MappedVectors(Vectors):
             return self._read_columns(rows.start, rows.stop)
         return np.asarray(self._read_columns(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]])
 
-    def files(self) -> list[Path]:
-        return [self._path]
+    def _store(self, rows: slice, out: Array) -> bool:
+        if self._stored_type != out.dtype or self._strides != out.strides:
+            return False
+        with self._opened() as file:
+            file.seek(self._offset + rows.start * self._strides[0])
+            return file.readinto(out.data) == out.nbytes
 
     def prefetch(self, rows: slice) -> None:
         if hasattr(os, "posix_fadvise") and self._strides[0] > self._strides[1]:

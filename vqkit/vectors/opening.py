@@ -22,8 +22,8 @@ from vqkit.vectors.held import held_vectors
 from vqkit.vectors.held_tables import with_names
 from vqkit.vectors.request import HasColumns, Request, Role
 from vqkit.vectors.shards import join_shards
-from vqkit.vectors.streams import SpooledStream, is_stream, stream_batches
-from vqkit.vectors.tables.reader import TableVectors
+from vqkit.vectors.streams import is_stream, spool_stream, stream_batches
+from vqkit.vectors.tables.reader import table_vectors
 from vqkit.vectors.views import with_key
 
 Data = ArrayLike | Vectors | PathLike | Sequence[PathLike] | Iterable[Any]
@@ -64,8 +64,6 @@ def open_vectors(
     request = _request(key, role, side_columns, like, threads)
     if data is None or isinstance(data, io.IOBase):
         raise InputError(f"the data must be rows, or the name of a file, not {data!r}")
-    if is_stream(data):
-        return SpooledStream(stream_batches(data, request, _open), request)  # type: ignore[arg-type]
     return _open(data, request)
 
 
@@ -100,6 +98,8 @@ def _open(data: Any, request: Request) -> Vectors:
     named = [data] if isinstance(data, str | os.PathLike) else data
     if isinstance(named, list | tuple) and named and isinstance(named[0], str | os.PathLike):
         vectors = _open_paths(named, request)
+    elif is_stream(data):
+        vectors = spool_stream(stream_batches(data, request, _open), request)
     elif isinstance(data, Mapping) and set(map(_is_dataset, data.values())) == {True}:
         vectors = _open_split(data, request)
     else:
@@ -123,7 +123,7 @@ def _open_paths(names: Sequence[Any], request: Request) -> Vectors:
         opened = open_file(path, request := replace(request, key=key))
         if isinstance(opened, Vectors):
             return with_key(opened, request)
-        return TableVectors(opened, request)
+        return table_vectors(opened, request)
 
     name = str(names[0]) + (f" and {len(names) - 1} more" if len(names) > 1 else "")
     return join_shards(len(files), open_part, request, name)
@@ -140,6 +140,4 @@ def _open_split(splits: Mapping[Any, Any], request: Request) -> Vectors:
         name, request = first, replace(request, key=rest or None)
     else:
         name = split_for("the data", splits.keys(), request.role)
-    if is_stream(splits[name]):
-        return SpooledStream(stream_batches(splits[name], request, _open), request)
     return _open(splits[name], request)

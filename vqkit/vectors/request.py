@@ -38,6 +38,8 @@ class Request:
     """Whether a flat array is one row. For training it could as well be one column."""
     threads: int = 1
     """For parsing text."""
+    holds_ids: bool = False
+    """Whether the file is one of ids, which needn't have any numbers."""
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -27,7 +26,7 @@ def join_shards(
 
 class Shards(Vectors):
     def __init__(self, parts: list[Vectors], name: str) -> None:
-        self._files = [path for part in parts for path in part.files()]
+        self.paths = [path for part in parts for path in part.files()]
         self._parts = parts = [part for part in parts if len(part)] or parts[:1]
         for part in parts:
             part.require_dim(parts[0].dim, parts[0].name)
@@ -65,9 +64,6 @@ class Shards(Vectors):
     def column_parts(self, name: str) -> Iterator[Array]:
         for part in self._parts:
             yield from part.column_parts(name)
-
-    def files(self) -> list[Path]:
-        return self._files
 
     def prefetch(self, rows: slice) -> None:
         for part, piece in self._pieces(rows):

@@ -4,6 +4,7 @@ import itertools
 import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,7 @@ class _Batch(Vectors):
     def __init__(self, rows: Vectors, start: int) -> None:
         super().__init__(STREAM_NAME, len(rows), rows.dim, rows.dtype)
         self._rows, self._start, self.feature_names = rows, start, rows.feature_names
+        self.read_column = rows.column_parts
 
     def stored(self, rows: Selection) -> Array:
         return self._rows.gather(rows)
@@ -113,31 +115,23 @@ class _Batch(Vectors):
     def locate(self, row: int) -> str:
         return super().locate(self._start + row)
 
-    def column_parts(self, name: str) -> Iterable[Array]:
-        return self._rows.column_parts(name)
 
-
-class SpooledStream(Vectors):
+def spool_stream(batches: Iterator[Vectors], request: Request) -> Vectors:
     """A whole stream in a temporary file, for work that reads rows more than once."""
+    first = next(batches)
+    sides: dict[str, list[Array]] = {name: [] for name in request.side_columns}
 
-    def __init__(self, batches: Iterator[Vectors], request: Request) -> None:
-        first = next(batches)
-        self._sides: dict[str, list[Array]] = {name: [] for name in request.side_columns}
-        # Whole numbers in the first batch say nothing of the later ones.
-        dtype = np.result_type(first.dtype, np.float32)
-        blocks = self._blocks(itertools.chain([first], batches))
-        self._rows = spool_rows(blocks, first.dim, dtype, STREAM_NAME)
-        super().__init__(STREAM_NAME, len(self._rows), first.dim, dtype)
-        self.feature_names, self.key = first.feature_names, request.key
-
-    def _blocks(self, batches: Iterable[Vectors]) -> Iterator[Array]:
-        for batch in batches:
-            for name, parts in self._sides.items():
+    def blocks() -> Iterator[Array]:
+        for batch in itertools.chain([first], batches):
+            for name, parts in sides.items():
                 parts.append(np.array(batch.column(name)))
             yield from map(batch.stored, row_blocks(*batch.shape))
 
-    def stored(self, rows: Selection) -> Array:
-        return self._rows.stored(rows)
+    # Whole numbers in the first batch say nothing of the later ones.
+    vectors = spool_rows(blocks(), first.dim, np.result_type(first.dtype, np.float32), STREAM_NAME)
+    vectors.feature_names, vectors.read_column = first.feature_names, partial(_kept_column, sides)
+    return vectors
 
-    def column_parts(self, name: str) -> Iterable[Array]:
-        return [join_values(self._sides[find_name(self.name, "kept column", name, self._sides)])]
+
+def _kept_column(sides: dict[str, list[Array]], name: str) -> list[Array]:
+    return [join_values(sides[find_name(STREAM_NAME, "kept column", name, sides)])]

@@ -1,8 +1,7 @@
 """Vectors that are made from other vectors, as lazily."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -52,6 +51,7 @@ class _Columns(Vectors):
         super().__init__(source.name, len(source), len(places), source.dtype)
         self._source, self._places = source, np.array(places)
         self.grain, self.portable, self.distance = source.grain, source.portable, source.distance
+        self.paths, self.read_column = source.paths, source.column_parts
         self.feature_names = tuple(source.feature_names[p] for p in places if source.feature_names)
 
     def stored(self, rows: Selection) -> Array:
@@ -59,12 +59,6 @@ class _Columns(Vectors):
 
     def locate(self, row: int) -> str:
         return self._source.locate(row)
-
-    def column_parts(self, name: str) -> Iterable[Array]:
-        return self._source.column_parts(name)
-
-    def files(self) -> list[Path]:
-        return self._source.files()
 
 
 def with_key(vectors: Vectors, request: Request) -> Vectors:

@@ -1,35 +1,33 @@
-"""Arrow's two kinds of file: the one that Feather is, and the stream that Hugging Face saves."""
+"""Arrow's tables: in memory, in a Feather file, and in the stream that Hugging Face saves."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from vqkit.errors import InputError, optional_module, reading
+import pyarrow
+
+from vqkit.errors import InputError, reading
 from vqkit.vectors.base import Selection
 from vqkit.vectors.request import Request
 from vqkit.vectors.spool import Spool
 from vqkit.vectors.tables.cells import Batch
+from vqkit.vectors.tables.kinds import is_list, stored_type
 from vqkit.vectors.tables.table import CountedTable, Table, arrow_rows, distinct_names
 
 _FILE_MARK = b"ARROW1"
-
-
-def _reading(source: object) -> AbstractContextManager[None]:
-    faults = optional_module("pyarrow", "tables").ArrowException, UnicodeDecodeError
-    return reading(source, "an Arrow file", *faults)
+_FAULTS = pyarrow.ArrowException, UnicodeDecodeError
 
 
 @contextmanager
 def _opened(path: Path, fields: list[int] | None = None) -> Iterator[tuple[Any, Any]]:
     """The file and its reader. It is mapped, and its pages go with the last batch from them,
     unless some `fields` are to be decoded from its start to its end."""
-    arrow = optional_module("pyarrow", "tables")
-    with (arrow.memory_map if fields is None else arrow.OSFile)(str(path)) as source:
+    with (pyarrow.memory_map if fields is None else pyarrow.OSFile)(str(path)) as source:
         is_stream = source.read_at(len(_FILE_MARK), 0) != _FILE_MARK
-        options = arrow.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
-        open_ = arrow.ipc.open_stream if is_stream else arrow.ipc.open_file
+        options = pyarrow.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+        open_ = pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file
         yield source, open_(source, options=options)
 
 
@@ -39,7 +37,7 @@ def _batches(reader: Any) -> Iterator[Any]:
 
 
 def open_arrow(path: Path, request: Request) -> Table:
-    with _reading(path), _opened(path) as (source, reader):
+    with reading(path, _File.format_name, *_FAULTS), _opened(path) as (source, reader):
         schema, offsets = reader.schema, [source.tell()]
         sizes: list[int] = []
         for batch in _batches(reader):
@@ -59,9 +57,7 @@ def _must_be_decoded(batch: Any) -> bool:
 
 class _File(Table):
     path: Path
-
-    def reading(self) -> AbstractContextManager[None]:
-        return _reading(self.name)
+    format_name, faults = "an Arrow file", _FAULTS
 
 
 class _EncodedFile(_File):
@@ -104,13 +100,47 @@ def _checked_rows(batch: Any, rows: Selection) -> Batch:
     return arrow_rows(batch, rows)
 
 
-def spooled_table(batches: Iterable[Any], name: str) -> Table:
+class _HeldTable(CountedTable):
+    faults = _FAULTS
+
+    def __init__(self, name: str, schema: Any, batches: list[Any]) -> None:
+        super().__init__(name, distinct_names(schema.names), list(map(len, batches)))
+        self._take_schema(schema)
+        self._batches = batches
+
+    def is_one_array(self, name: str) -> bool:
+        kind = stored_type(self.types[name])
+        is_plain = is_list(kind) and str(kind.value_type) == "float" and "view" not in str(kind)
+        return is_plain and len(self._batches) == 1
+
+    def _group_rows(self, names: Sequence[str], group: int, rows: Selection) -> Iterator[Batch]:
+        yield arrow_rows(self._batches[group].select([self._places[n] for n in names]), rows)
+
+
+def streamed_table(data: Any, name: str) -> Table:
+    """Anything with an Arrow C stream. One that isn't in memory already is spooled."""
+    with reading(name, "an Arrow stream", pyarrow.ArrowException):
+        if hasattr(data, "dtype") or hasattr(data, "chunks"):  # one column
+            data = pyarrow.table({"vectors": pyarrow.chunked_array(data)})
+        stream = pyarrow.RecordBatchReader.from_stream(data)
+        if hasattr(data, "__len__"):
+            return _HeldTable(name, stream.schema, list(stream))
+        return _spooled_table(stream, name)
+
+
+def queried_table(query: Any, name: str) -> Table:
+    """The result of a query that hasn't run, such as Polars's LazyFrame."""
+    parts = query.collect_batches() if hasattr(query, "collect_batches") else [query.collect()]
+    return _spooled_table((b for part in parts for b in pyarrow.table(part).to_batches()), name)
+
+
+def _spooled_table(batches: Iterable[Any], name: str) -> Table:
     """Record batches that can be had only once, as a table in a temporary file."""
-    arrow, batches = optional_module("pyarrow", "tables"), iter(batches)
+    batches = iter(batches)
     if (first := next(batches, None)) is None:
         raise InputError(f"{name} has no rows")
     spool = Spool((), name)
-    with arrow.ipc.new_stream(spool, first.schema) as writer:
+    with pyarrow.ipc.new_stream(spool, first.schema) as writer:
         for batch in itertools.chain([first], batches):
             writer.write_batch(batch)
     table = open_arrow(spool.path, Request())

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow
+from pyarrow.json import ParseOptions, ReadOptions, read_json
 
-from vqkit.errors import InputError, optional_module
+from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
 from vqkit.vectors.formats.lines import BadLine, LineTable, read_head
 from vqkit.vectors.request import Request
@@ -23,8 +25,7 @@ class JsonLinesTable(LineTable):
     """Its columns are the fields of its first lines."""
 
     def __init__(self, path: Path, request: Request) -> None:
-        start, lines = read_head(path)
-        records = []
+        lines, records = read_head(path), []
         for number, line in enumerate(lines[:HEAD_ROWS], 1):
             try:
                 records += [_record(line)] if line.strip() else []
@@ -35,7 +36,7 @@ class JsonLinesTable(LineTable):
         self._is_bare = next(filter(None, map(str.strip, lines))).startswith("[")
         self._has_key = request.key is not None or bool(request.columns)
         names = list(dict.fromkeys(name for record in records for name in record))
-        super().__init__(path, names, start, request.threads)
+        super().__init__(path, names, 0, request.threads)
         columns = {n: [r[n] for r in records if r.get(n) is not None] for n in names}
         self._heads = {name: first_values(values) for name, values in columns.items()}
         self._types = {
@@ -43,9 +44,9 @@ class JsonLinesTable(LineTable):
             for whole in ("int64", "float64")
         }
 
-    def _rows(self, chunk: bytes, features: Features) -> Array | None:
+    def _rows(self, chunk: bytes, features: Features) -> Array:
         rows = super()._rows(chunk, replace(features, blank=()))
-        if rows is not None and not (features.are_vectors or self._has_key):
+        if len(rows) and not (features.are_vectors or self._has_key):
             self._refuse_late_fields(chunk, len(rows), features)
         return rows
 
@@ -63,7 +64,6 @@ class JsonLinesTable(LineTable):
             self._refuse_late_values(name, first_values(late[name]))
 
     def _parse(self, chunk: bytes, names: Sequence[str], as_features: bool) -> Batch:
-        arrow, reader = (optional_module(f"pyarrow{part}", "tables") for part in ("", ".json"))
         text = chunk
         if self._is_bare:
             lists = filter(bytes.strip, chunk.splitlines())
@@ -72,12 +72,12 @@ class JsonLinesTable(LineTable):
             return [[] for _ in names]
         # Whole numbers in the first lines may be ids, which must stay exact, or round weights.
         for whole in ["float64"] if as_features else ["int64", "float64"]:
-            schema = arrow.schema([(n, self._types[whole][n]) for n in names])
-            with suppress(arrow.ArrowInvalid):
-                table = reader.read_json(
-                    arrow.py_buffer(text),
-                    reader.ReadOptions(use_threads=False, block_size=len(text) + 1),
-                    reader.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+            schema = pyarrow.schema([(n, self._types[whole][n]) for n in names])
+            with suppress(pyarrow.ArrowInvalid):
+                table = read_json(
+                    pyarrow.py_buffer(text),
+                    ReadOptions(use_threads=False, block_size=len(text) + 1),
+                    ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
                 )
                 return [column.combine_chunks() for column in table.columns]
         # Python's parser is slower, but it says where a fault is, and takes the NaN that it writes.
@@ -105,10 +105,10 @@ def _record(line: str | bytes) -> dict[str, Any]:
 
 def _arrow_type(values: Sequence[Any], whole: str) -> Any:
     """The type to parse a field as, from its first values."""
-    arrow, first = optional_module("pyarrow", "tables"), next(iter(values), 0.0)
+    first = next(iter(values), 0.0)
     if isinstance(first, list):
         items = [item for value in values[:4] if isinstance(value, list) for item in value]
-        return arrow.list_(_arrow_type([item for item in items if item is not None], whole))
+        return pyarrow.list_(_arrow_type([item for item in items if item is not None], whole))
     if isinstance(first, bool | str):
-        return arrow.bool_() if isinstance(first, bool) else arrow.string()
-    return arrow.type_for_alias(whole if isinstance(first, int) else "float64")
+        return pyarrow.bool_() if isinstance(first, bool) else pyarrow.string()
+    return pyarrow.type_for_alias(whole if isinstance(first, int) else "float64")

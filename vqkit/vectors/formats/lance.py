@@ -1,7 +1,6 @@
 """Lance datasets, at the version that was the newest when they were opened."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +26,12 @@ class LanceTable(CountedTable):
     """It also serves pyarrow's datasets, which have the same methods."""
 
     is_encoded = True
+    format_name, faults = "a Lance dataset", (ValueError,)
 
     def __init__(self, dataset: Any, name: str) -> None:
         super().__init__(name, dataset.schema.names, [dataset.count_rows()])
         self._dataset = dataset
         self._take_schema(dataset.schema)
-
-    def reading(self) -> AbstractContextManager[None]:
-        return reading(self.name, "a Lance dataset", ValueError)
 
     def _group_rows(self, names: Sequence[str], group: int, rows: Selection) -> Iterator[Batch]:
         for part in selection_parts(rows, _TAKEN_ROWS):

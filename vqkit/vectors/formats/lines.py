@@ -1,17 +1,21 @@
 """Files of lines, plain or compressed, which threads parse a chunk at a time."""
 
+import codecs
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vqkit.errors import InputError, optional_module, reading
+import numpy as np
+import pyarrow
+
+from vqkit.errors import InputError, reading
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.processor import unpin_thread
-from vqkit.vectors.file_kinds import COMPRESSIONS
+from vqkit.vectors.formats import COMPRESSIONS
 from vqkit.vectors.tables.cells import Batch, Features
 from vqkit.vectors.tables.kinds import Kind, kind_of_texts, kind_of_values
 from vqkit.vectors.tables.table import HEAD_ROWS, Table, first_values
@@ -21,7 +25,6 @@ Value = TypeVar("Value")
 LONGEST_LINE = 1 << 25
 CHUNK_BYTES = 1 << 20
 _HEAD_BYTES, _FEWEST_HEAD_LINES = 1 << 15, 24
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 class BadLine(Exception):
@@ -32,15 +35,13 @@ class BadLine(Exception):
         self.line, self.fault = line, fault
 
 
-def _reading(path: Path) -> AbstractContextManager[None]:
-    return reading(path, "readable text", optional_module("pyarrow", "tables").ArrowException)
-
-
 def read_chunks(path: Path, size: int, start: int = 0, quoted: bool = False) -> Iterator[bytes]:
     """Whole lines from the byte `start`. If `quoted`, no chunk ends inside a quoted value."""
-    arrow, rest = optional_module("pyarrow", "tables"), b""
-    with _reading(path), arrow.input_stream(path, COMPRESSIONS.get(path.suffix.lower())) as file:
-        file.read(start)
+    with (
+        reading(path, "readable text", pyarrow.ArrowException),
+        pyarrow.input_stream(path, COMPRESSIONS.get(path.suffix.lower())) as file,
+    ):
+        rest = file.read(start + 3).removeprefix(codecs.BOM_UTF8)[start:]
         while more := file.read(max(size, len(rest))):
             text = rest + more
             end = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
@@ -64,26 +65,22 @@ def _end_outside_quotes(text: bytes, end: int) -> int:
     return cut or end
 
 
-def read_head(path: Path) -> tuple[int, list[str]]:
-    """The first lines with their ends, and the byte at which they start."""
+def read_head(path: Path) -> list[str]:
+    """The first lines, with their ends."""
     lines: list[bytes] = []
     for chunk in read_chunks(path, _HEAD_BYTES, quoted=True):
         lines += chunk.splitlines(keepends=True)
         if len(lines) >= _FEWEST_HEAD_LINES:
             break
-    start = len(_BYTE_ORDER_MARK) if lines and lines[0].startswith(_BYTE_ORDER_MARK) else 0
     ends_in_quotes = b"".join(lines[:HEAD_ROWS]).count(b'"') % 2
     try:
-        texts = [line.decode() for line in (lines if ends_in_quotes else lines[:HEAD_ROWS])]
+        return [line.decode() for line in (lines if ends_in_quotes else lines[:HEAD_ROWS])]
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8. ({error})") from error
-    return start, [text.removeprefix("\ufeff") for text in texts[:1]] + texts[1:]
 
 
 class LineTable(Table):
     path: Path
-    has_quotes = False
-    """Whether a value may hold a line end."""
 
     def __init__(self, path: Path, names: Sequence[str], start: int, threads: int) -> None:
         super().__init__(str(path), names)
@@ -98,19 +95,17 @@ class LineTable(Table):
         return (batch for batch in batches if len(batch[0]))
 
     def blocks(self, features: Features, size: int) -> Iterator[Array]:
-        blocks = self._each_chunk(lambda chunk: self._rows(chunk, features))
-        return (block for block in blocks if block is not None)
+        return filter(len, self._each_chunk(partial(self._rows, features=features)))
 
     def first_blocks(self, features: Features) -> Iterator[Array]:
-        blocks = self._each_chunk(lambda chunk: self._rows(chunk, features), is_peek=True)
-        return (block for block in blocks if block is not None)
+        return filter(len, self._each_chunk(partial(self._rows, features=features), is_peek=True))
 
-    def _rows(self, chunk: bytes, features: Features) -> Array | None:
+    def _rows(self, chunk: bytes, features: Features) -> Array:
         count = len(features.names)
         batch = self._parse(chunk, features.names + features.blank, True)
         for name, column in zip(features.blank, batch[count:], strict=True):
             self._refuse_late_values(name, first_values(column))
-        return features.rows(batch[:count]) if len(batch[0]) else None
+        return features.rows(batch[:count]) if len(batch[0]) else np.empty(0)
 
     def _refuse_late_values(self, name: str, cells: list[Any]) -> None:
         """For a column that was passed over, since the first lines have nothing in it."""
@@ -128,7 +123,7 @@ class LineTable(Table):
         pending: deque[tuple[int, bytes, Future[Value]]] = deque()
         offset = self._start
         with ThreadPoolExecutor(threads, "vqkit", unpin_thread) as pool:
-            for chunk in read_chunks(self.path, size, self._start, self.has_quotes):
+            for chunk in read_chunks(self.path, size, self._start, self.is_delimited):
                 pending.append((offset, chunk, pool.submit(task, chunk)))
                 offset += len(chunk)
                 if len(pending) > threads - is_peek:
@@ -147,7 +142,7 @@ class LineTable(Table):
     def _lines_before(self, offset: int) -> int:
         count = 0
         for chunk in read_chunks(self.path, CHUNK_BYTES):
-            count += len(chunk[:offset].removeprefix(_BYTE_ORDER_MARK).splitlines())
+            count += len(chunk[:offset].splitlines())
             if (offset := offset - len(chunk)) <= 0:
                 break
         return count

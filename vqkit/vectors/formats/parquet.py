@@ -5,18 +5,19 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow
+from pyarrow import parquet
 
-from vqkit.errors import InputError, optional_module, reading
+from vqkit.errors import InputError
 from vqkit.vectors.base import Selection
 from vqkit.vectors.request import Request
 from vqkit.vectors.tables.cells import Batch
-from vqkit.vectors.tables.table import BATCH_VALUES, CountedTable, arrow_rows
+from vqkit.vectors.tables.table import CountedTable, arrow_rows
 
 _MOST_DECODING_BYTES = 1 << 24
 
@@ -39,11 +40,14 @@ _PARKED_LOCK = threading.Lock()
 @functools.lru_cache(maxsize=8)
 def _footer(path: Path, opening: uuid.UUID) -> Any:
     """A wide table's is slow to parse for each column, and too large to keep for each shard."""
-    return optional_module("pyarrow.parquet", "tables").read_metadata(path)
+    return parquet.read_metadata(path)
 
 
 class ParquetTable(CountedTable):
     is_encoded = True
+    format_name, faults = "a Parquet file", (pyarrow.ArrowException, UnicodeDecodeError)
+
+    path: Path
 
     def __init__(self, path: Path, request: Request) -> None:
         self.path, self._token, self.name = path.absolute(), uuid.uuid4(), str(path)
@@ -55,15 +59,8 @@ class ParquetTable(CountedTable):
             raise InputError(f"{path} has two columns of one name. Rename one of them.")
         self._take_schema(schema)
 
-    def reading(self) -> AbstractContextManager[None]:
-        faults = optional_module("pyarrow", "tables").ArrowException, UnicodeDecodeError
-        return reading(self.name, "a Parquet file", *faults)
-
     def _open(self) -> Any:
-        parquet, footer = (
-            optional_module("pyarrow.parquet", "tables"),
-            _footer(self.path, self._token),
-        )
+        footer = _footer(self.path, self._token)
         return parquet.ParquetFile(
             self.path, metadata=footer, buffer_size=1 << 16, pre_buffer=False
         )
@@ -91,7 +88,7 @@ class ParquetTable(CountedTable):
                 cursor = _PARKED[nearest := max(usable, key=lambda i: _PARKED[i].start)]
                 del _PARKED[nearest]
                 return cursor
-        return _Cursor(owner, self._batches(names, group, max(1, BATCH_VALUES // self.row_values)))
+        return _Cursor(owner, self._batches(names, group, self.batch_rows))
 
     def _group_rows(self, names: Sequence[str], group: int, rows: Selection) -> Iterator[Batch]:
         ids = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow
+from pyarrow import compute, csv
 
-from vqkit.errors import InputError, optional_module
+from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
 from vqkit.vectors.formats.lines import BadLine, LineTable
-from vqkit.vectors.formats.text_layout import read_layout
+from vqkit.vectors.formats.text_dialect import read_dialect
 from vqkit.vectors.request import Request
 from vqkit.vectors.tables.cells import Batch, Features
 from vqkit.vectors.tables.kinds import NO_VALUE, NUMBER, Kind, kind_of_texts
@@ -25,17 +27,17 @@ _AFTER_LAST = "\n"  # the name of the empty column that a separator at the end o
 
 
 class TextTable(LineTable):
-    has_quotes = True
+    is_delimited = True
 
-    def __init__(self, path: Path, request: Request, holds_ids: bool = False) -> None:
-        layout = read_layout(path, holds_ids)
-        super().__init__(path, layout.names, layout.start, request.threads)
-        self._layout, self._heads = replace(layout, cells={}), layout.cells
-        self.has_header = layout.has_header
-        self.known_ids = layout.names[:1] if layout.starts_with_words else ()
-        self._kinds = {name: kind_of_texts(cells) for name, cells in layout.cells.items()}
-        are_numbers = not layout.has_header and set(self._kinds.values()) == {Kind.NUMBER}
-        self._is_aligned = layout.delimiter == " " or (layout.delimiter == "\t" and are_numbers)
+    def __init__(self, path: Path, request: Request) -> None:
+        dialect = read_dialect(path, request.holds_ids)
+        super().__init__(path, dialect.names, dialect.start, request.threads)
+        self._dialect, self._heads = replace(dialect, cells={}), dialect.cells
+        self.has_header = dialect.has_header
+        self.known_ids = dialect.names[:1] if dialect.starts_with_words else ()
+        self._kinds = {name: kind_of_texts(cells) for name, cells in dialect.cells.items()}
+        are_numbers = not dialect.has_header and set(self._kinds.values()) == {Kind.NUMBER}
+        self._is_aligned = dialect.delimiter == " " or (dialect.delimiter == "\t" and are_numbers)
 
     def kind(self, name: str) -> Kind:
         return self._kinds[name]
@@ -50,7 +52,7 @@ class TextTable(LineTable):
         ]
 
     def blocks(self, features: Features, size: int) -> Iterator[Array]:
-        count, claimed = 0, self._layout.claimed_rows
+        count, claimed = 0, self._dialect.claimed_rows
         sums = last = np.zeros(1)
         header = self._numbers_in_header(features.names)
         for block in super().blocks(features, size):
@@ -79,12 +81,12 @@ class TextTable(LineTable):
     def _parse(self, chunk: bytes, names: Sequence[str], as_features: bool) -> Batch:
         numbers = {n for n in names if as_features and self._kinds[n] is Kind.NUMBER}
         wanted = {name: "float64" if name in numbers else "string" for name in names}
-        columns = self._parse_somehow(chunk, wanted)
+        columns = self._parse_either_way(chunk, wanted)
         if as_features or columns[0].null_count:
             return columns
         return [integers_if_plain(column.to_numpy(zero_copy_only=False)) for column in columns]
 
-    def _parse_somehow(self, chunk: bytes, types: dict[str, str]) -> list[Any]:
+    def _parse_either_way(self, chunk: bytes, types: dict[str, str]) -> list[Any]:
         """A line that is a whole row without quoting is a row, even if a word in it is a quote."""
         tidy, faults = chunk, []
         for quoted in (False, True):
@@ -108,32 +110,33 @@ class TextTable(LineTable):
     def _tidied(self, chunk: bytes) -> bytes:
         """The chunk with as many lines, but without rows of bare separators or runs of spaces."""
         if self._is_aligned:
-            gap = self._layout.delimiter.encode()
+            gap = self._dialect.delimiter.encode()
             return b"\n".join(gap.join(line.split()) for line in chunk.splitlines()) + b"\n"
         lines = chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n")
         return _EMPTY_ROW.sub(b"\n", b"\n%b\n" % lines)[1:]
 
     def _columns(self, chunk: bytes, types: dict[str, str], quoted: bool) -> list[Any]:
-        arrow, csv = (optional_module(f"pyarrow{part}", "tables") for part in ("", ".csv"))
-        layout, names, extra = self._layout, self.names, {}
-        if layout.delimiter == " " and re.match(rb"[^\r\n]* [\r\n]", chunk):  # as fastText writes
+        dialect, names, extra = self._dialect, self.names, {}
+        if dialect.delimiter == " " and re.match(rb"[^\r\n]* [\r\n]", chunk):  # as fastText writes
             names, extra = [*names, _AFTER_LAST], {_AFTER_LAST: "null"}
         try:
             table = csv.read_csv(
-                arrow.py_buffer(chunk),
+                pyarrow.py_buffer(chunk),
                 csv.ReadOptions(use_threads=False, block_size=len(chunk) + 1, column_names=names),
                 csv.ParseOptions(
-                    delimiter=layout.delimiter, quote_char=quoted and '"', newlines_in_values=quoted
+                    delimiter=dialect.delimiter,
+                    quote_char=quoted and '"',
+                    newlines_in_values=quoted,
                 ),
                 csv.ConvertOptions(
                     column_types=types | extra,
                     include_columns=[*types, *extra],
                     null_values=["", " "],
                     strings_can_be_null=True,
-                    decimal_point=layout.decimal_point,
+                    decimal_point=dialect.decimal_point,
                 ),
             )
-        except arrow.ArrowInvalid as error:
+        except pyarrow.ArrowInvalid as error:
             raise _bad_line(str(error), names) from error
         columns = [column.combine_chunks() for column in table.columns[: len(types)]]
         has_quotes = not quoted and b'"' in chunk
@@ -145,7 +148,6 @@ class TextTable(LineTable):
 
 def _trimmed(texts: Any, has_quotes: bool) -> Any:
     """Texts without the spaces around them, and the quotes that the parser was told to leave."""
-    compute = optional_module("pyarrow.compute", "tables")
     texts = compute.ascii_trim_whitespace(texts)
     if has_quotes:
         inner = compute.replace_substring(compute.utf8_slice_codeunits(texts, 1, -1), '""', '"')

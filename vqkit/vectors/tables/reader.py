@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,71 +40,75 @@ def column_parts(table: Table, name: str) -> Iterator[Array]:
     return located(table, (side_values(column, name) for (column,) in batches))
 
 
-class TableVectors(Vectors):
+def table_vectors(table: Table, request: Request) -> Vectors:
     """Rows are picked from the table as they are needed, or else unpacked once into a spool."""
-
-    def __init__(self, table: Table, request: Request) -> None:
-        self._table, self.key = table, request.key
-        self._unpacked: MappedVectors | None = None
-        if isinstance(table, CountedTable) and not table.count:  # such as an empty shard
-            sizes = [getattr(stored_type(kind), "list_size", 0) for kind in table.types.values()]
-            super().__init__(table.name, 0, max([1, *sizes, len(request.columns)]), np.float32)
-            return
+    vectors: Vectors
+    if isinstance(table, CountedTable) and not table.count:  # such as an empty shard
+        sizes = [getattr(stored_type(kind), "list_size", 0) for kind in table.types.values()]
+        dim = max([1, *sizes, len(request.columns)])
+        vectors = ArrayVectors(np.empty((0, dim), np.float32), table.name)
+    else:
         with table.reading():
             features = choose_features(table, request)
         table.forget_heads()
-        first = next(located(table, table.first_blocks(features)), None)
-        if first is None:
-            raise InputError(f"{table.name} has no rows")
-        dim, dtype = first.shape[1], first.dtype
-        self._features = features = replace(features, dim=dim)
+        vectors = _feature_rows(table, features)
         if table.has_header and not features.are_vectors:
-            self.feature_names = features.names
-        size, table.row_values = max(1, BATCH_VALUES // dim), dim
-        if not isinstance(table, CountedTable):
-            blocks = located(table, table.blocks(features, size))
-            self._unpacked = spool_rows(blocks, dim, dtype, table.name)
-        elif table.is_too_wide(len(features.names)):
-            self._unpacked = _unpack_columns(table, features, dtype)
-        else:
-            super().__init__(table.name, table.count, dim, dtype)
-            self.grain = size if table.is_encoded or not _is_plain(table, features) else None
-            self.portable = table.path is not None and table.spool is None
-            return
-        super().__init__(table.name, len(self._unpacked), dim, dtype)
-        self.grain = self._unpacked.grain
+            vectors.feature_names = features.names
+    vectors.key, vectors.read_column = request.key, partial(column_parts, table)
+    vectors.paths = [table.path] if table.path else []
+    return vectors
+
+
+def _feature_rows(table: Table, features: Features) -> Vectors:
+    first = next(located(table, table.first_blocks(features)), None)
+    if first is None:
+        raise InputError(f"{table.name} has no rows")
+    dim, dtype = first.shape[1], first.dtype
+    features, table.batch_rows = replace(features, dim=dim), max(1, BATCH_VALUES // dim)
+    if not isinstance(table, CountedTable):
+        blocks = located(table, table.blocks(features, table.batch_rows))
+        return spool_rows(blocks, dim, dtype, table.name)
+    if table.is_too_wide(len(features.names)):
+        return _unpack_columns(table, features, dtype)
+    return _PickedRows(table, features, dim, dtype)
+
+
+class _PickedRows(Vectors):
+    def __init__(self, table: CountedTable, features: Features, dim: int, dtype: Any) -> None:
+        super().__init__(table.name, table.count, dim, dtype)
+        self._table, self._features = table, features
+        self.has_costly_reads = not table.is_encoded and _is_plain(table, features)
+        self.grain = None if self.has_costly_reads else table.batch_rows
+        self.portable = table.path is not None and table.spool is None
+
+    def _blocks(self, rows: Selection) -> Iterator[tuple[slice, Array]]:
+        """The rows in pieces, each with its place among them."""
+        ids = range(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        blocks, done = map(self._features.rows, self._table.pick(self._features.names, rows)), 0
+        for block in located(self._table, blocks, lambda place: int(ids[place])):
+            yield slice(done, done + len(block)), block
+            done += len(block)
+        if done != len(ids):
+            raise InputError(f"{self.name} is damaged: it has fewer rows than it claims")
 
     def stored(self, rows: Selection) -> Array:
-        if self._unpacked is not None:
-            return self._unpacked.stored(rows)
-        table, features = self._table, self._features
-        assert isinstance(table, CountedTable)
-        ids = range(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        blocks = map(features.rows, table.pick(features.names, rows))
-        out, done = None, 0
-        for block in located(table, blocks, lambda place: int(ids[place])):
-            if len(block) == len(ids):
+        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        out = np.empty((count, self.dim), self.dtype)
+        for place, block in self._blocks(rows):
+            if len(block) == count:
                 out = block.astype(self.dtype, copy=False)
             else:
-                out = np.empty((len(ids), self.dim), self.dtype) if out is None else out
-                out[done : done + len(block)] = block
-            done += len(block)
-        if out is None or done != len(ids):
-            raise InputError(f"{self.name} is damaged: it has fewer rows than it claims")
+                out[place] = block
         return out
 
+    def _store(self, rows: slice, out: Array) -> bool:
+        for place, block in self._blocks(rows):
+            out[place] = block
+        return True
+
     def in_memory(self) -> Array | None:
-        table = self._table
-        if not (len(self) and isinstance(table, CountedTable)):
-            return None
-        is_one = table.is_one_array(self._features.names[0])
+        is_one = self._table.is_one_array(self._features.names[0])
         return ArrayVectors(self.stored(slice(0, len(self)))).in_memory() if is_one else None
-
-    def column_parts(self, name: str) -> Iterator[Array]:
-        return column_parts(self._table, name)
-
-    def files(self) -> list[Path]:
-        return [] if self._table.path is None else [self._table.path]
 
 
 def _is_plain(table: Table, features: Features) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from vqkit.errors import reading
 from vqkit.runtime.arrays import Array, spans
 from vqkit.vectors.base import COLUMN_PART, Selection, split_selection
 from vqkit.vectors.spool import Spool
@@ -51,15 +52,20 @@ class Table(ABC):
     path: Path | None = None
     spool: Spool | None = None
     """The temporary file that `path` names, if it is one."""
-    row_values = 1
-    """The width of the rows that are being read, for a format that must choose a batch's size."""
+    batch_rows = HEAD_ROWS
+    """How many rows to decode at a time. It is set once their width is known."""
+    is_delimited = False
+    """Whether its cells are all text, in which quotes may hold a line end."""
+    format_name = "readable"
+    faults: tuple[type[Exception], ...] = ()
+    """What the format's library raises for a damaged table."""
 
     def __init__(self, name: str, names: Sequence[str]) -> None:
         self.name, self.names = name, list(names)
         self._heads: dict[str, list[Any]] = {}
 
     def _take_schema(self, schema: Any) -> None:
-        """Learn the columns' types from an Arrow schema, and which were a pandas frame's index."""
+        """Learn the columns' types from an Arrow schema, and which were a data frame's index."""
         self.types = dict(zip(self.names, schema.types, strict=True))
         self._places = {name: place for place, name in enumerate(self.names)}
         index = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -71,7 +77,7 @@ class Table(ABC):
 
     def reading(self) -> AbstractContextManager[None]:
         """Turns the faults of the format's library into InputError."""
-        return nullcontext()
+        return reading(self.name, self.format_name, *self.faults) if self.faults else nullcontext()
 
     def blocks(self, features: Features, size: int) -> Iterator[Array]:
         """All rows, in order."""

@@ -1,4 +1,4 @@
-"""Working out how delimited text is laid out, from its first lines.
+"""Working out a text file's separator, decimal mark and header from its first lines.
 
 No library does this for files as people save them: DuckDB's, Polars's and pyarrow's readers each
 misread titles, rows of units, decimal commas or rows of bare separators without a word.
@@ -31,7 +31,7 @@ _JUDGED_ROWS, _JUDGED_COLUMNS = 12, 64  # enough to tell numbers from names, and
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     delimiter: str
     decimal_point: str
     start: int
@@ -52,9 +52,9 @@ class _Record(NamedTuple):
     cells: list[str]
 
 
-def read_layout(path: Path, holds_ids: bool = False) -> Layout:
+def read_dialect(path: Path, holds_ids: bool = False) -> Dialect:
     """A file that `holds_ids` needs no numbers. Only a name such as "id" then shows a header."""
-    start, lines = read_head(path)
+    lines = read_head(path)
     later = "".join(lines[len(lines) // 3 :])
     # An id may have spaces, as in "Apollo 13".
     delimiters = _DELIMITERS.strip(" ") if holds_ids and path.suffix != ".txt" else _DELIMITERS
@@ -95,10 +95,10 @@ def read_layout(path: Path, holds_ids: bool = False) -> Layout:
     columns = zip(*rows, strict=True) if rows else [()] * width
     cells = {n: list(filter(None, column)) for n, column in zip(names, columns, strict=True)}
     above = lines[: records[first].line] if first < len(records) else lines
-    return Layout(
+    return Dialect(
         delimiter,
         _decimal_point(path, rows),
-        start + len("".join(above).encode()),
+        len("".join(above).encode()),
         names,
         bool(header),
         cells,
