@@ -182,8 +182,8 @@ def test_bad_input_exits_with_2_and_leaves_nothing(files, arguments, fault):
 @pytest.mark.parametrize(
     "command",
     [
-        "train base.fvecs -k 2000 -o old",
-        "build base.fvecs -o old",
+        "train base.fvecs -k 250 -o old",
+        "build base.fvecs --factory IVF8,Flat -o old",
         "cluster base.fvecs -k 4 -o old",
     ],
 )

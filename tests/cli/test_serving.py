@@ -29,22 +29,8 @@ def test_update_takes_rows_and_ids_from_tables(files):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     day = arrow.table({"name": ["doc-1", "new"], "v": list(QUERIES[:2])})
     parquet.write_table(day, "day.parquet")
-    assert (
-        "--upsert"
-        in cli(
-            *[
-                "update",
-                "index.faiss",
-                "--add",
-                "day.parquet",
-                "--ids",
-                "name",
-                "-o",
-                "index.faiss",
-            ],
-            status=2,
-        ).stderr
-    )
+    adding = "update index.faiss --add day.parquet --ids name -o index.faiss"
+    assert "--upsert" in cli(*adding.split(), status=2).stderr
     for flags in ("--upsert day.parquet", "--add day.parquet --upsert"):
         facts = run(f"update index.faiss {flags} --ids name -o new.faiss")
         assert (facts["added"], facts["replaced"], facts["rows"]) == (1, 1, 1001)

@@ -90,3 +90,14 @@ def test_lance_columns_of_tensors_and_of_bfloat16(tmp_path):
     assert np.array_equal(vqkit.open_vectors(path, "brain")[5:], rounded[5:].astype("f4"))
     with pytest.raises(vqkit.InputError, match="bfloat16, which Lance can't index"):
         vqkit.export(book, path, key="brain")
+
+
+def test_an_export_never_replaces_an_index(folder):
+    index = vqkit.build(ROWS, "IVF8,Flat")
+    index.save("index.faiss")
+    for book in ("index.faiss", index, index.codebook):
+        with pytest.raises(vqkit.InputError, match="would be lost"):
+            vqkit.export(book, "index.faiss")
+    assert len(vqkit.load_index("index.faiss")) == len(ROWS)
+    for _ in range(2):  # an earlier export may be replaced
+        vqkit.export("index.faiss", "empty.faiss")

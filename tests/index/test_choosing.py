@@ -1,6 +1,7 @@
 """Choosing the fastest index for a recall and a size."""
 
 import re
+from dataclasses import replace
 
 import faiss
 import numpy as np
@@ -10,8 +11,9 @@ import vqkit
 from helpers import blobs, cli, cli_json, recall, unit
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.layers import Layers
-from vqkit.index.storage import list_sizes
-from vqkit.index.work import query_cost
+from vqkit.index.measuring.tuner import Tuner
+from vqkit.index.measuring.work import query_time
+from vqkit.index.store.lists import list_sizes
 
 # Like embeddings, they vary along few of their directions.
 MIX = np.random.default_rng(0).normal(size=(12, 48)).astype("f4")
@@ -23,14 +25,14 @@ def files_size(folder):
     return sum(path.stat().st_size for path in folder.iterdir())
 
 
-def modelled_cost(index):
+def modelled_time(index):
     layers = Layers.of(index.faiss)
     probes = layers.core.quantizer.search(layers.transform(QUERIES), index.nprobe)[1]
     rows, hits = (
         list_sizes(layers.core)[probes].sum(axis=1).mean(),
         10 * (index.tuning.k_factor or 1),
     )
-    return query_cost(Factory.parse(index.factory), ROWS.shape, True, index.nprobe, rows, hits)
+    return query_time(Factory.parse(index.factory), ROWS.shape, True, index.nprobe, rows, hits)
 
 
 def test_the_default_is_fast_scan_with_exact_distances_in_plain_faiss(tmp_path):
@@ -42,10 +44,33 @@ def test_the_default_is_fast_scan_with_exact_distances_in_plain_faiss(tmp_path):
     assert np.array_equal(ids, index.search(QUERIES)[1])
     np.testing.assert_allclose(values, np.square(ROWS[ids] - QUERIES[:, None]).sum(2), rtol=1e-4)
     assert recall(ids, TRUE) == pytest.approx(index.tuning.recall, abs=0.02)
-    assert modelled_cost(index) < 0.9 * modelled_cost(vqkit.build(ROWS, "IVF256,Flat", recall=0.9))
+    assert modelled_time(index) < 0.9 * modelled_time(vqkit.build(ROWS, "IVF256,Flat", recall=0.9))
     assert vqkit.load_index(tmp_path / "index.faiss").tuning == index.tuning
     assert any(other.spill for other in index.tuning.alternatives)
     assert all(Factory.parse(other.factory) for other in index.tuning.alternatives)
+
+
+@pytest.mark.parametrize("spill", [0, 0.5])
+def test_asking_for_fewer_hits_gives_the_first_of_the_tuned_ones(spill):
+    index = vqkit.build(ROWS, "IVF32,PQ12x4fs,RFlat", recall=0.9, spill=spill)
+    for queries, only in ((QUERIES, None), (QUERIES[7], None), (QUERIES, range(6000))):
+        ten, one = (index.search(queries, k, only=only) for k in (10, 1))
+        assert all(np.array_equal(a[:, :1], b) for a, b in zip(ten, one, strict=True))
+    assert recall(index.search(QUERIES, 1)[1], TRUE[:, :1]) > 0.9
+
+
+def test_the_best_of_the_indexes_that_fell_short_is_kept(monkeypatch):
+    tune, shortfalls = Tuner.tune, {}
+
+    def ever_worse(tuner, target):
+        shortfall = shortfalls.setdefault(tuner._factory, 0.01 * (1 + len(shortfalls)))
+        return replace(tune(tuner, target), recall=target - shortfall, advice="")
+
+    monkeypatch.setattr(Tuner, "tune", ever_worse)
+    monkeypatch.setattr("vqkit.index.making._TRIES", 2)
+    with pytest.warns(vqkit.RecallWarning, match="0.890"):
+        index = vqkit.build(ROWS[:4200], 16)
+    assert len(shortfalls) == 2 and index.factory == str(next(iter(shortfalls)))
 
 
 def test_threads_change_no_byte_of_a_chosen_index(tmp_path):
@@ -56,14 +81,14 @@ def test_threads_change_no_byte_of_a_chosen_index(tmp_path):
 
 
 def test_more_room_never_gives_a_slower_index(tmp_path):
-    costs = []
+    times = []
     for size in (330_000, 800_000, 10**9):
         index = vqkit.build(ROWS, max_size=size)
         index.save(tmp_path / "index.faiss")
         assert files_size(tmp_path) <= size and index.tuning.reached
-        costs.append(modelled_cost(index))
+        times.append(modelled_time(index))
         (tmp_path / "index.faiss").unlink()
-    assert costs[0] >= 0.93 * costs[1] and costs[1] >= 0.93 * costs[2]
+    assert times[0] >= 0.93 * times[1] and times[1] >= 0.93 * times[2]
 
 
 @pytest.mark.filterwarnings("ignore::vqkit.RecallWarning")

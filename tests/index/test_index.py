@@ -10,7 +10,7 @@ import pytest
 import vqkit
 from helpers import DISTANCES, blobs, recall, squared, unit
 from vqkit.codebook.layers import Layers
-from vqkit.index.storage import list_ids
+from vqkit.index.store.lists import list_ids
 
 ROWS, QUERIES = blobs(6000) + 1, blobs(200, seed=1) + 1
 TRUE = np.argsort(squared(QUERIES, ROWS), axis=1)[:, :10]

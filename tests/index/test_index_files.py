@@ -11,7 +11,6 @@ from small_indexes import KINDS, MORE, NAMES, ROWS, contents, small_index
 
 import vqkit
 from helpers import ROOT, blobs
-from vqkit.index.file import extra_bytes
 from vqkit.runtime import index_file
 
 RELEASED = ROOT / "tests" / "data" / "released"
@@ -179,7 +178,7 @@ def test_the_codebook_adds_little_to_the_file(folder):
     index = vqkit.build(blobs(600, 256), "IVF64,PQ4x4", ids=NAMES[:600])
     index.save("index.faiss")
     extra = (folder / "index.faiss").stat().st_size - len(faiss.serialize_index(index.faiss))
-    assert extra <= extra_bytes(256, 64, NAMES[:600], own_centers=False) < 4 * 64 * 256 / 2
+    assert extra < 4 * 64 * 256 / 3  # a third of the centers, which it must not repeat
 
 
 @pytest.mark.parametrize("mmap", [False, True])

@@ -11,7 +11,7 @@ import vqkit
 from helpers import blobs
 from vqkit.codebook.codec import codec_of
 from vqkit.codebook.layers import Layers
-from vqkit.index import storage
+from vqkit.index.store import lists
 from vqkit.runtime.memory import RESERVE
 
 WIDE = blobs(1100, 32)
@@ -60,7 +60,7 @@ def test_a_change_counts_the_loaded_index_and_names_a_limit_that_works(folder):
 def test_the_old_room_of_lists_that_grow_is_given_back(folder, monkeypatch):
     vqkit.build(ROWS, "IVF8,Flat").save("index.faiss")
     index, calls = vqkit.load_index("index.faiss"), []
-    monkeypatch.setattr(storage, "REGROWN_BYTES", 7000)
-    monkeypatch.setattr(storage, "give_back", lambda: calls.append(1))
+    monkeypatch.setattr(lists, "REGROWN_BYTES", 7000)
+    monkeypatch.setattr(lists, "give_back", lambda: calls.append(1))
     ids = index.add(MORE)
     assert len(calls) == 4 and np.array_equal(index.get(ids), MORE)

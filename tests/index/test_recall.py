@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies as st
 
 import vqkit
 from helpers import blobs, recall, squared, unit
-from vqkit.index.exact import true_neighbors
+from vqkit.index.measuring.neighbors import true_neighbors
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import ArrayVectors
 from vqkit.workers.local import Workers

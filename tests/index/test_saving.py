@@ -62,7 +62,7 @@ def at_each_step(act, every_write=True):
 
 
 def run_update(add="more.npy", ids="ids.txt", remove=NAMES[7], path="live/index.faiss"):
-    options = {"key": None, "threads": 1, "memory": None, "progress": False, "seed": 0}
+    options = {"key": None, "threads": 1, "memory": None, "progress": False}
     update.callback(path, (add,), (), ids, remove, None, False, path, True, **options)
 
 

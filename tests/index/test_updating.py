@@ -18,8 +18,8 @@ from small_indexes import MORE, NAMES, ROWS, contents, small_index
 import vqkit
 from helpers import blobs
 from vqkit.codebook.layers import Layers
-from vqkit.index.id_tables import NumberSet
-from vqkit.index.storage import list_ids
+from vqkit.index.store.id_tables import NumberSet
+from vqkit.index.store.lists import list_ids
 from vqkit.runtime.faiss_loader import serial_faiss
 from vqkit.runtime.locks import ReadWriteLock
 
@@ -233,6 +233,13 @@ def test_a_row_that_could_never_be_found_is_refused_wherever_it_is(kind, value):
     assert len(index) == index.faiss.ntotal or kind == "capped"
 
 
+def test_ids_for_no_rows_are_refused():
+    index = small_index("flat lists", strings=False)
+    assert len(index.add(MORE[:0])) == len(index.upsert(MORE[:0], [])) == 0
+    with pytest.raises(vqkit.InputError, match="0 rows, but there are 2 ids"):
+        index.upsert(MORE[:0], [1, 2])
+
+
 def test_automatic_ids_end_at_the_largest():
     index = vqkit.build(ROWS[:2], "Flat", ids=[0, 2**63 - 3])
     with pytest.raises(vqkit.InputError, match=r"would pass 2\^63 - 2"):
@@ -299,6 +306,7 @@ def test_a_removal_on_threads_leaves_what_faiss_leaves(codes, spacing, monkeypat
     twin, lists = copy.deepcopy(index), list_ids(Layers.of(index.faiss).core)
     gone = np.unique(np.r_[ids[::3], lists[0]])  # one list is emptied
     monkeypatch.setattr("vqkit.runtime.run._WORK_PER_TASK", 10)
+    monkeypatch.setattr("vqkit.index.store.lists._SHORT_LIST_ROWS", 0)
     for some in (gone, np.setdiff1d(ids, gone)[:50]):
         with serial_faiss():
             assert index.remove(some, threads=3) == twin.faiss.remove_ids(some)

@@ -1,5 +1,6 @@
 """Sets of rows with held-out queries and their true neighbors."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +11,12 @@ import numpy as np
 from vqkit.bench.download import cache_folder, download
 from vqkit.bench.synthetic import Topics
 from vqkit.errors import InputError
-from vqkit.index.recall import Truth, read_truth
+from vqkit.index.recall import Truth
 from vqkit.runtime.arrays import Array, spans
 from vqkit.runtime.faiss_loader import load_faiss
 from vqkit.runtime.output import collect
 from vqkit.runtime.run import Run
-from vqkit.vectors.opening import open_vectors
+from vqkit.vectors.opening import Data, open_vectors
 from vqkit.vectors.space import unit_rows
 
 # The address, the name in the cache, the size and, where it is known, the SHA-256.
@@ -97,6 +98,25 @@ def locate(name: str) -> str:
     return name
 
 
+def default_lists(count: int) -> int:
+    """The power of two nearest to 4√n, with at least 64 rows in a list. It suits Flat codes."""
+    return 1 << min(round(math.log2(4 * math.sqrt(count))), max(0, (count // 64).bit_length() - 1))
+
+
+def _read_truth(source: Data, queries: int, at: int) -> Truth:
+    """From a file of true neighbors. Ties count where the file has distances."""
+    table = open_vectors(source, role="groundtruth")
+    if table.dtype.kind not in "iu":
+        raise InputError(f"{table.name} holds {table.dtype} values, not the ids of true neighbors")
+    if len(table) != queries or table.dim < at:
+        raise InputError(
+            f"{table.name} has {table.dim} neighbors for {len(table):,} queries,"
+            f" but {at} are needed for {queries:,}"
+        )
+    costs = open_vectors(table.files(), "distances")[:] if table.has_distances else None
+    return Truth.of(table[:], costs, at)
+
+
 def load_dataset(name: str, key: str | None = None, distance: str | None = None) -> Dataset:
     """A set with its own queries if it has them, or else with some rows held out."""
     path = locate(name)
@@ -108,7 +128,7 @@ def load_dataset(name: str, key: str | None = None, distance: str | None = None)
         base, queries = vectors.load(run), None
         with suppress(InputError):  # it isn't a benchmark set
             table = (
-                read_truth(path, len(candidates := open_vectors(path, role="query")), 10)
+                _read_truth(path, len(candidates := open_vectors(path, role="query")), 10)
                 if key is None
                 else None
             )

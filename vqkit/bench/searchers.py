@@ -20,8 +20,8 @@ from vqkit.bench.download import cache_folder
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.layers import Layers
 from vqkit.faiss import add, train
-from vqkit.index.storage import list_sizes
-from vqkit.index.work import count_work, microseconds
+from vqkit.index.measuring.work import count_work, microseconds
+from vqkit.index.store.lists import list_sizes
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.faiss_loader import load_faiss
 

@@ -5,7 +5,7 @@ import gc
 
 import click
 
-from vqkit.cli import codebooks, indexes, plugins, serving, training
+from vqkit.cli import building, codebooks, inspecting, plugins, serving, training
 from vqkit.cli.running import Commands
 from vqkit.version import __version__
 
@@ -18,7 +18,7 @@ def main() -> None:
     """Train vector-quantization codebooks, and build faiss indexes with them.
 
     DATA is a file, a folder of shards, a quoted glob or several files: .npy, .npz, .fvecs, .bvecs,
-    .fbin, .u8bin, .i8bin, HDF5, Parquet, .safetensors, CSV or TSV.
+    .fbin, .u8bin, .i8bin, HDF5, Parquet, Arrow, Lance, .safetensors, JSON Lines, CSV or TSV.
 
     \b
       vqkit train base.fvecs -k 4096 -o book.h5
@@ -29,8 +29,8 @@ def main() -> None:
 
 for command in (
     *(training.train, training.cluster, codebooks.assign, codebooks.encode, codebooks.levels),
-    *(indexes.build, serving.update, serving.search, serving.get, serving.list_ids),
-    *(codebooks.inspect, codebooks.export, plugins.plugins),
+    *(building.build, serving.update, serving.search, serving.get, serving.list_ids),
+    *(inspecting.inspect, codebooks.export, plugins.plugins),
 ):
     main.add_command(command)
 

@@ -30,13 +30,18 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 ray_option = click.option(
     "--ray", metavar="ADDRESS", help="Run on the Ray cluster at this address, or at auto."
 )
+seed_option = click.option(
+    "--seed", default=0, show_default=True, help="The same seed gives the same result."
+)
+ids_option = click.option(
+    "--ids",
+    metavar="COLUMN|FILE",
+    help="The rows' ids: a column, or a .npy or .txt file. By default, their numbers.",
+)
 data_argument = click.argument("data", nargs=-1, required=True)
 data_options = stacked(
     click.option(
         "--key", help="The split, dataset, array or columns to read, if there are several."
-    ),
-    click.option(
-        "--seed", default=0, show_default=True, help="The same seed gives the same result."
     ),
     click.option("--threads", type=int, help="By default, all cores."),
     click.option("--memory", metavar="SIZE", help="A limit on resident memory, such as 2GB."),
@@ -56,10 +61,14 @@ training_options = stacked(
         default=DEFAULT_SEEDER,
         show_default=True,
         metavar="PLUGIN",
-        help="NAME or NAME:OPTION=VALUE,... See vqkit plugins.",
+        help="The method that makes the first centers: NAME[:OPTION=VALUE,...]. See vqkit plugins.",
     ),
     click.option(
-        "--refiner", default=DEFAULT_REFINER, show_default=True, metavar="PLUGIN", help="Likewise."
+        "--refiner",
+        default=DEFAULT_REFINER,
+        show_default=True,
+        metavar="PLUGIN",
+        help="The method that improves the first centers, given in the same way.",
     ),
     click.option(
         "--distance",
@@ -83,6 +92,7 @@ training_options = stacked(
     click.option(
         "--full-passes", default=0, help="Passes over all rows after training on the sample."
     ),
+    seed_option,
     ray_option,
 )
 

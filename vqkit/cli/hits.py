@@ -1,31 +1,33 @@
 """Writing search results, and judging them."""
 
-import csv
+import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from vqkit.errors import InputError, optional_module
+from vqkit.cli.tables import (
+    TABLE_SUFFIXES,
+    Blocks,
+    checked_suffix,
+    line_blocks,
+    write_table,
+    write_text,
+)
+from vqkit.errors import InputError
 from vqkit.index.index import Index, names_of_rows
 from vqkit.index.recall import Truth
 from vqkit.runtime.arrays import Array
-from vqkit.runtime.output import PathLike, check_output, replacing, spreadsheet_text
+from vqkit.runtime.output import PathLike, check_output, replacing
 from vqkit.vectors.formats.texmex import write_texmex
 from vqkit.vectors.id_files import read_neighbors
 
-_SUFFIXES = (".npy", ".ivecs", ".npz", ".csv", ".tsv", ".parquet")
 
-
-def check_hits_path(path: PathLike, inputs: Iterable[PathLike], names_queries: bool) -> None:
-    suffix = Path(path).suffix.lower()
-    if suffix not in _SUFFIXES:
-        raise InputError(f"can't write hits to {path}: its name must end in {', '.join(_SUFFIXES)}")
+def check_hits_path(path: str, inputs: Iterable[PathLike], names_queries: bool) -> None:
+    suffix = checked_suffix(path, (".npy", ".ivecs", ".npz", *TABLE_SUFFIXES))
     if names_queries and suffix in (".npy", ".ivecs"):
         raise InputError(f"{path} has no place for the queries' ids. Write .npz, .csv or .parquet.")
-    if suffix == ".parquet":
-        optional_module("pyarrow", "tables")
     check_output(path, inputs)
 
 
@@ -67,52 +69,44 @@ class TrueNeighbors:
 
 
 def plain_values(values: Array) -> list[Any]:
-    """For JSON or a table: numbers as they are, and anything else, such as a date, as text."""
+    """Numbers as they are, and anything else, such as a date, as text."""
     return [v if isinstance(v, int | float) else str(v) for v in values.tolist()]
 
 
-def write_table(
-    file: IO[str], values: Array, ids: Array, queries: Array | None, delimiter: str
-) -> None:
+def _as_table(values: Array, ids: Array, queries: Array | None, blocks: list[slice]) -> Blocks:
     """A line for each hit that was found."""
-    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-    writer.writerow(["query", "rank", "id", "value"])
-    names = range(len(ids)) if queries is None else map(spreadsheet_text, plain_values(queries))
-    for query, line, line_values in zip(names, ids, values, strict=True):
-        found = enumerate(zip(line.tolist(), line_values, strict=True), 1)
-        writer.writerows(
-            (query, rank, spreadsheet_text(hit), value) for rank, (hit, value) in found if hit != -1
-        )
+    for rows in blocks:
+        lines, places = np.nonzero(ids[rows] != -1)
+        lines += rows.start
+        yield {
+            "query": lines if queries is None else queries[lines],
+            "rank": places + 1,
+            "id": ids[lines, places],
+            "value": values[lines, places],
+        }
 
 
-def write_hits(path: PathLike, values: Array, ids: Array, queries: Array | None) -> None:
-    suffix, plain = Path(path).suffix.lower(), ids.astype(str) if ids.dtype == object else ids
-    with replacing(path) as temporary:
-        if suffix in (".csv", ".tsv"):
-            with temporary.open("w", encoding="utf-8", newline="") as text:
-                write_table(text, values, ids, queries, "," if suffix == ".csv" else "\t")
-            return
-        with temporary.open("wb") as file:
-            if suffix == ".npy":
-                np.save(file, plain)
-            elif suffix == ".npz":
-                named: dict[str, Any] = (
-                    {} if queries is None else {"queries": plain_values(queries)}
-                )
-                np.savez(file, ids=plain, values=values, **named)
-            elif suffix == ".ivecs":
-                if ids.dtype == object:
-                    raise InputError(".ivecs needs integer ids, but this index has strings")
-                if ids.max(initial=0) >= 2**31:
-                    raise InputError(f"the id {ids.max()} doesn't fit in .ivecs. Write .npy.")
-                write_texmex(file, ids.astype(np.int32))
-            else:
-                query, place = np.nonzero(ids != -1)
-                columns = {
-                    "query": query if queries is None else queries[query],
-                    "rank": place + 1,
-                    "id": ids[query, place],
-                    "value": values[query, place],
-                }
-                table = optional_module("pyarrow", "tables").table(columns)
-                optional_module("pyarrow.parquet", "tables").write_table(table, file)
+def print_hits(values: Array, ids: Array, queries: Array | None) -> None:
+    write_text(sys.stdout, _as_table(values, ids, queries, line_blocks(ids)), "\t")
+
+
+def write_hits(path: str, values: Array, ids: Array, queries: Array | None) -> None:
+    suffix = Path(path).suffix.lower()
+    if suffix in TABLE_SUFFIXES:
+        # Parquet takes its types from the first block, which must not be one without hits.
+        blocks = [slice(0, len(ids))] if suffix == ".parquet" else line_blocks(ids)
+        write_table(path, _as_table(values, ids, queries, blocks))
+        return
+    if suffix == ".ivecs" and ids.dtype == object:
+        raise InputError(".ivecs needs integer ids, but this index has strings")
+    if suffix == ".ivecs" and ids.max(initial=0) >= 2**31:
+        raise InputError(f"the id {ids.max()} doesn't fit in .ivecs. Write .npy.")
+    plain = ids.astype(str) if ids.dtype == object else ids
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, plain)
+        elif suffix == ".ivecs":
+            write_texmex(file, ids.astype(np.int32))
+        else:
+            named: dict[str, Any] = {} if queries is None else {"queries": plain_values(queries)}
+            np.savez(file, ids=plain, values=values, **named)

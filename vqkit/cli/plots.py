@@ -11,11 +11,11 @@ import numpy as np
 
 from vqkit.errors import InputError, optional_module
 from vqkit.runtime.arrays import Array
-from vqkit.runtime.output import PathLike, replacing
+from vqkit.runtime.output import PathLike, check_output, replacing
 
 if TYPE_CHECKING:
     from vqkit.codebook.book import Codebook
-    from vqkit.index.tuning import Tuning
+    from vqkit.index.store.tuning import Tuning
     from vqkit.training.drift import Inspection
     from vqkit.training.result import Clustering
     from vqkit.vectors.base import Vectors
@@ -31,12 +31,13 @@ _STYLE = {
 }
 
 
-def check_plot(path: PathLike | None) -> None:
-    """Refuse, before any long work, a plot that can't be drawn."""
+def check_plot(path: PathLike | None, *others: PathLike) -> None:
+    """Refuse, before any long work, a plot that can't be drawn or would replace other files."""
     if path is not None:
         optional_module("matplotlib", "plot")
         if Path(path).suffix.lower() not in _SUFFIXES:
             raise InputError(f"can't draw {path}: its name must end in {', '.join(_SUFFIXES)}")
+        check_output(path, others)
 
 
 @contextmanager

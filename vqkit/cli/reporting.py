@@ -30,13 +30,8 @@ def report(facts: dict[str, Any], as_json: bool) -> None:
     lines: dict[str, str] = {}
     for name, value in facts.items():
         if isinstance(value, dict):
-            lines.update(
-                {
-                    n: f"{v:.3f}" if name == "scores" else show(v)
-                    for n, v in value.items()
-                    if n not in facts
-                }
-            )
+            shown = "{:.3f}".format if name == "scores" else show
+            lines |= {inner: shown(value[inner]) for inner in value if inner not in facts}
         elif not isinstance(value, list):
             lines[name] = f"{value:.4f}" if name == "recall" else show(value)
     width = max(map(len, lines))

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 import vqkit
-from vqkit.cli.flags import data_options, json_option, output_option
-from vqkit.cli.indexes import ids_option, index_facts
+from vqkit.cli.flags import data_options, ids_option, json_option, output_option
+from vqkit.cli.index_facts import index_facts
 from vqkit.cli.opening import open_data, refuse_table_name
 from vqkit.cli.reporting import report, stopwatch
 
@@ -17,10 +17,7 @@ _index_argument = click.argument("index_path", metavar="INDEX")
 _id_column_option = click.option(
     "--id-column",
     metavar="NAME",
-    help="The column of a table of ids: its only one, or id.",
-)
-_mmap_option = click.option(
-    "--mmap", is_flag=True, help="Map the index, without reading or checking all of it."
+    help="The column to take from a table of ids. By default, its only one or the one named id.",
 )
 
 
@@ -74,11 +71,10 @@ def update(
     missing_ok: bool,
     output: str,
     as_json: bool,
-    seed: int,
     **options: Any,
 ) -> None:
     """Add, replace or remove rows of an index."""
-    from vqkit.index.saving import sole_writer
+    from vqkit.index.store.saving import sole_writer
     from vqkit.runtime.output import check_output
 
     data = (*add, *filter(None, upsert))
@@ -110,7 +106,7 @@ def update(
 @click.command()
 @_index_argument
 @click.argument("queries", nargs=-1, required=True)
-@click.option("-k", "--top-k", "top_k", default=10, show_default=True, help="Hits for each query.")
+@click.option("-k", "--top-k", default=10, show_default=True, help="Hits for each query.")
 @click.option("--nprobe", type=int, help="Lists to read. By default, as saved in the index.")
 @click.option("--only", metavar="FILE|ID,ID", help="Search among these ids: a file, or a list.")
 @_id_column_option
@@ -121,7 +117,7 @@ def update(
     "Write the hits: .npy or .ivecs (ids), .npz, .csv, .tsv or .parquet.", required=False
 )
 @click.option("--truth", metavar="FILE", help="True neighbors, to measure recall against.")
-@_mmap_option
+@click.option("--mmap", is_flag=True, help="Map the index, without reading or checking all of it.")
 @data_options
 def search(
     index_path: str,
@@ -136,7 +132,6 @@ def search(
     mmap: bool,
     key: str | None,
     as_json: bool,
-    seed: int,
     **options: Any,
 ) -> None:
     """Find the nearest rows of QUERIES. Without -o or --truth, print them."""
@@ -159,18 +154,15 @@ def search(
     seconds = stopwatch()
     values, ids = index.search(vectors, top_k, nprobe, only=among, **options)
     facts: dict[str, Any] = {"distance": index.distance, "queries": len(vectors), "top_k": top_k}
-    facts |= {
-        "nprobe": None
-        if (sizes := index.list_sizes) is None
-        else min(nprobe or index.nprobe or 1, len(sizes)),
-        "seconds": seconds(),
-    }
+    took, sizes = seconds(), index.list_sizes
+    read = None if sizes is None else min(nprobe or index.nprobe or 1, len(sizes))
+    facts |= {"nprobe": read, "seconds": took}
     if true is not None:
         facts["recall"] = true.recall(index, ids)
     if output is not None:
         hits.write_hits(output, values, ids, names)
     elif true is None and not as_json:
-        hits.write_table(sys.stdout, values, ids, names, "\t")
+        hits.print_hits(values, ids, names)
         return
     elif true is None:
         found = [

@@ -8,11 +8,11 @@ import vqkit
 from vqkit.cli.flags import (
     data_argument,
     data_options,
+    ids_option,
     k_or_factory,
     output_option,
     training_options,
 )
-from vqkit.cli.indexes import ids_option
 from vqkit.cli.opening import open_data, refuse_table_name
 from vqkit.cli.reporting import report, stopwatch
 
@@ -56,18 +56,11 @@ def train(
         "distance": book.distance,
         "rows": len(vectors),
         "dim": vectors.dim,
+        "sample": book.provenance["sample"],
+        "distortion": book.statistics.distortion,
+        "code_error": book.statistics.code_error,
     }
-    errors = {"distortion": book.statistics.distortion, "code_error": book.statistics.code_error}
-    report(
-        {
-            **facts,
-            "sample": book.provenance["sample"],
-            **errors,
-            "seconds": seconds(),
-            "output": output,
-        },
-        as_json,
-    )
+    report({**facts, "seconds": seconds(), "output": output}, as_json)
 
 
 @click.command()
@@ -104,7 +97,6 @@ def cluster(
 ) -> None:
     """Label every row of DATA, and score the clusters."""
     from vqkit.cli import label_files, plots
-    from vqkit.registry.plugins import installed
     from vqkit.runtime.memory import Memory
     from vqkit.vectors.values import class_numbers, row_values
 
@@ -126,7 +118,7 @@ def cluster(
     if output is not None and is_table:
         found = label_files.with_distances(result.codebook, vectors, result.labels)
         label_files.write_labels(output, found, names)
-    facts = {
+    facts: dict[str, Any] = {
         "k": len(result.centers),
         "distance": result.codebook.distance,
         "rows": len(vectors),
@@ -142,22 +134,23 @@ def cluster(
         "distortion": result.distortion,
         "seconds": seconds(),
     }
-    scores, registry = {}, installed()
-    for entry in registry.entries:
-        if entry.kind == "score" and (
-            truth is not None or not getattr(entry.plugin, "needs_truth", False)
-        ):
-            try:
-                name = registry.name_of(
-                    score := registry.resolve("score", f"{entry.package}/{entry.name}")
-                )
-                scores[name] = result.score(score, truth)
-            except vqkit.InputError as error:
-                click.echo(f"warning: no {entry.name} score: {error}", err=True)
+    facts |= {"scores": _scores(result, truth), "sizes": result.sizes.tolist()}
     if plot is not None:
         plots.plot_clusters(result, vectors, plot)
-    report(
-        {**facts, "scores": scores, "sizes": result.sizes.tolist(), "output": output, "plot": plot}
-        | {"codebook": save_codebook},
-        as_json,
-    )
+    report({**facts, "output": output, "plot": plot, "codebook": save_codebook}, as_json)
+
+
+def _scores(result: "vqkit.Clustering", truth: "vqkit.Array | None") -> dict[str, float]:
+    """Every installed score that can be had."""
+    from vqkit.registry.plugins import installed
+
+    scores, registry = {}, installed()
+    for entry in registry.entries:
+        if entry.kind != "score" or (truth is None and getattr(entry.plugin, "needs_truth", False)):
+            continue
+        try:
+            score = registry.resolve("score", f"{entry.package}/{entry.name}")
+            scores[registry.name_of(score)] = result.score(score, truth)
+        except vqkit.InputError as error:
+            click.echo(f"warning: no {entry.name} score: {error}", err=True)
+    return scores

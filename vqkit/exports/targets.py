@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from vqkit.codebook.book import Codebook, HasCodebook, as_codebook
-from vqkit.errors import InputError
+from vqkit.errors import InputError, reading
 from vqkit.exports.centers import CENTER_WRITERS, write_centers
 from vqkit.exports.faiss_index import write_empty_index
 from vqkit.exports.lance import index_lance
+from vqkit.runtime.index_file import IndexFile
 from vqkit.runtime.keywords import public
-from vqkit.runtime.output import PathLike
+from vqkit.runtime.output import PathLike, check_output
 
 
 @public
@@ -26,15 +28,28 @@ def export(book: Codebook | HasCodebook | PathLike, path: PathLike, key: str | N
     Returns:
         A few words on what was written.
     """
-    book = as_codebook(book)
-    suffix = Path(path).suffix.lower()
+    codebook, suffix = as_codebook(book), Path(path).suffix.lower()
     if suffix == ".lance":
-        return index_lance(book, Path(path).expanduser(), key)
+        return index_lance(codebook, Path(path).expanduser(), key)
+    _refuse_losing(path, book)
     if suffix in (".faiss", ".index"):
-        return write_empty_index(book, path)
+        return write_empty_index(codebook, path)
     if suffix in CENTER_WRITERS:
-        return write_centers(book, path)
+        return write_centers(codebook, path)
     raise InputError(
         f"can't export to {path}: its name must end in .faiss, .index,"
         f" .lance, {', '.join(CENTER_WRITERS)}"
     )
+
+
+def _refuse_losing(path: PathLike, book: object) -> None:
+    """An export has no rows, so it must not take the place of an index that has them."""
+    target = check_output(path, [book] if isinstance(book, str | os.PathLike) else [])
+    if target.exists():
+        with reading(target, "readable"), IndexFile(target) as file:
+            is_saved_index = file.is_ours
+        if is_saved_index:
+            raise InputError(
+                f"can't export to {path}: it holds an index, whose rows would be lost. Choose"
+                " another name, or delete it first."
+            )

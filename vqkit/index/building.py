@@ -13,14 +13,15 @@ from vqkit.codebook.book import Codebook, as_codebook
 from vqkit.codebook.factory import Factory
 from vqkit.contracts import Distance, Refiner, Seeder
 from vqkit.errors import InputError, RecallWarning, whole_number
-from vqkit.index.candidates import most_lists
-from vqkit.index.disk import new_lists_file
-from vqkit.index.file import extra_bytes
+from vqkit.index.choosing.candidates import most_lists
 from vqkit.index.ids import checked_ids
 from vqkit.index.index import Index
-from vqkit.index.lists import require_room
 from vqkit.index.making import Maker
-from vqkit.index.survey import Survey, survey_rows
+from vqkit.index.measuring.survey import Survey, survey_rows
+from vqkit.index.placing import require_room
+from vqkit.index.store.disk import new_lists_file
+from vqkit.index.store.id_tables import Names, stored_bytes
+from vqkit.index.store.stored import Stored
 from vqkit.index.wishes import SPILLS, Wishes
 from vqkit.runtime.keywords import public
 from vqkit.runtime.memory import parse_size
@@ -117,14 +118,10 @@ def build(
         given = (
             None if ids is None else checked_ids(row_values(vectors, ids, "ids", job.run.memory))
         )
-        names = given if given is not None and given.dtype == object else None
+        names = given.tolist() if given is not None and given.dtype == object else None
         if names is not None:
-            wishes = replace(
-                wishes,
-                stored_id_bytes=extra_bytes(0, 0, names.tolist(), False)
-                - extra_bytes(0, 0, None, False),
-                held_id_bytes=text_bytes(len(names), sum(map(len, names))),
-            )
+            held = text_bytes(len(names), sum(map(len, names)))
+            wishes = replace(wishes, stored_id_bytes=stored_bytes(names), held_id_bytes=held)
         named = _named_factory(wishes, factory, book)
         _check_wishes(wishes, named, book)
 
@@ -134,17 +131,19 @@ def build(
         survey = survey_rows(job, queries, recall_at, centers)
         wishes = replace(wishes, has_offset=_may_lie_far(job, survey, book))
         numbered = np.arange(len(vectors)) if given is None or names is not None else given
-        maker = Maker(job, survey, wishes, numbered, names)
-        stored, book, tuning = maker.chosen(book) if named is None else maker.named(named, book)
-    if stored.lists_file is not None:
-        stored.lists_file.publish_if_new(stored.layers.core)
+        maker = Maker(job, survey, wishes, numbered)
+        made = maker.chosen(book) if named is None else maker.named(named, book)
+    index, settings, lists_file, book, tuning = made
+    stored = Stored(index, settings, Names(names) if names else None, lists_file, book, tuning)
+    if lists_file is not None:
+        lists_file.publish_if_new(stored.layers.core)
     if not tuning.reached:
         message = (
             f"{book.factory} reaches a recall@{tuning.recall_at} of {tuning.recall:.3f},"
             f" not {tuning.target}. {tuning.advice}"
         )
         warnings.warn(message, RecallWarning, stacklevel=3)
-    return Index(stored, book, tuning)
+    return Index(stored)
 
 
 def _check_numbers(spill: Any, recall: Any, recall_at: Any, max_list_size: Any) -> None:
@@ -191,11 +190,8 @@ def _check_wishes(wishes: Wishes, named: Factory | None, book: Codebook | None) 
             f" {book.factory}, has {book.parsed_factory.lists:,}"
         )
     if named is not None:
-        for name, value in {
-            "spill": spill,
-            "max_list_size": cap,
-            "on_disk": wishes.on_disk,
-        }.items():
+        needing_lists = {"spill": spill, "max_list_size": cap, "on_disk": wishes.on_disk}
+        for name, value in needing_lists.items():
             if value and not lists:
                 raise InputError(f"{name} needs inverted lists, but {named} has no IVF part")
         if wishes.on_disk and (named.codes.fast_scan or named.refined):

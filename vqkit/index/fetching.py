@@ -7,7 +7,8 @@ import numpy as np
 
 from vqkit.codebook.layers import Layers, vector_view
 from vqkit.errors import InputError
-from vqkit.index.storage import Chosen, list_ids
+from vqkit.index.store.id_filter import IdFilter
+from vqkit.index.store.lists import list_ids
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.faiss_loader import load_faiss, serial_faiss, times_transposed
 from vqkit.runtime.index_file import faiss_cause
@@ -17,44 +18,37 @@ from vqkit.runtime.index_file import faiss_cause
 class Entries:
     """Where some rows lie in the lists. A row with a copy is there twice."""
 
-    keys: Array
+    ids: Array
     lists: Array
     offsets: Array
 
     @classmethod
-    def of(cls, core: Any, chosen: Chosen) -> "Entries":
+    def of(cls, core: Any, wanted: IdFilter) -> "Entries":
         held = list_ids(core)
-        starts, keys = np.cumsum([0, *map(len, held)]), np.concatenate(held)
-        found = np.flatnonzero(chosen.among(keys))
+        starts, ids = np.cumsum([0, *map(len, held)]), np.concatenate(held)
+        found = np.flatnonzero(wanted.among(ids))
         lists = np.repeat(np.arange(len(held)), np.diff(np.searchsorted(found, starts)))
-        return cls(keys[found], lists, found - starts[lists])
+        return cls(ids[found], lists, found - starts[lists])
 
 
-def keys_of(layers: Layers, numbers: Array) -> Array:
-    """What the core calls these rows: their numbers or, under an id map, their places."""
-    if layers.id_map is None:
-        return numbers
-    held = vector_view(layers.id_map)
-    places = np.flatnonzero(Chosen(numbers).among(held))
-    places = places[np.argsort(held[places])]
-    return np.asarray(places[np.searchsorted(held[places], numbers)])
+def stored_points(layers: Layers, ids: Array, entries: Entries | None = None) -> Array:
+    """The rows that the core knows by these ids, from their most exact codes.
 
-
-def stored_points(layers: Layers, keys: Array, entries: Entries | None = None) -> Array:
-    """Rows from their most exact codes, as `layers.outer` would give them."""
+    They are in the form that `layers.outer` gives.
+    """
     try:
         with serial_faiss():
             if layers.exact is not None or not layers.has_lists:
-                return np.asarray((layers.exact or layers.core).reconstruct_batch(keys))
-            return _from_lists(layers.core, keys, entries or Entries.of(layers.core, Chosen(keys)))
+                return np.asarray((layers.exact or layers.core).reconstruct_batch(ids))
+            return _from_lists(layers.core, ids, entries or Entries.of(layers.core, IdFilter(ids)))
     except RuntimeError as error:
         raise InputError(f"faiss can't decode this index's rows: {faiss_cause(error)}") from error
 
 
-def _from_lists(core: Any, keys: Array, entries: Entries) -> Array:
-    order = np.argsort(entries.keys, kind="stable")
-    one = order[np.searchsorted(entries.keys, keys, sorter=order)]
-    other = order[np.searchsorted(entries.keys, keys, "right", sorter=order) - 1]
+def _from_lists(core: Any, ids: Array, entries: Entries) -> Array:
+    order = np.argsort(entries.ids, kind="stable")
+    one = order[np.searchsorted(entries.ids, ids, sorter=order)]
+    other = order[np.searchsorted(entries.ids, ids, "right", sorter=order) - 1]
     points, copied = _decoded(core, entries, one), np.flatnonzero(one != other)
     if len(copied) and core.by_residual:  # the code in the nearer list has the smaller error
         seconds = _decoded(core, entries, other[copied])

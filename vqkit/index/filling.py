@@ -1,4 +1,4 @@
-"""Deciding where rows go, coding them, and storing them in an index's layers."""
+"""Coding rows, and storing them in an index's layers."""
 
 import math
 from contextlib import ExitStack
@@ -10,11 +10,17 @@ import numpy as np
 from vqkit.codebook.codec import Codec
 from vqkit.codebook.layers import Layers
 from vqkit.errors import InputError
-from vqkit.index.disk import ListsFile
 from vqkit.index.growth import imbalance
-from vqkit.index.lists import Placement, choose_copies, fit_into, place_rows, require_room
-from vqkit.index.settings import Settings
-from vqkit.index.storage import Chosen, FlatStore, growing_lists, list_sizes, rewriting_lists
+from vqkit.index.placing import (
+    Placement,
+    place_rows,
+    within_limits,
+)
+from vqkit.index.store.disk import ListsFile
+from vqkit.index.store.flat import FlatStore
+from vqkit.index.store.id_filter import IdFilter
+from vqkit.index.store.lists import growing_lists, list_sizes, rewriting_lists
+from vqkit.index.store.settings import Settings
 from vqkit.runtime.arrays import Array, even_spans, row_blocks
 from vqkit.runtime.faiss_loader import load_faiss
 from vqkit.runtime.run import Run
@@ -62,34 +68,6 @@ def searchable_rows(block: Vectors, normalizes: bool, run: Run) -> Vectors:
     return ArrayVectors(rows, block.name)
 
 
-def within_limits(
-    placement: Placement,
-    settings: Settings,
-    copies: int,
-    room: Array | None,
-    codec: Codec,
-    vectors: Vectors,
-    run: Run,
-) -> tuple[Placement, Settings]:
-    """Keep to each list's `room` and to the spill share, given the `copies` held already."""
-    count = len(vectors)
-    if room is not None:
-        left = room - np.bincount(placement.firsts, minlength=len(room))
-        if left.min() < 0:
-            require_room(count, int(room.sum()), settings.max_list_size or 0, len(room))
-            fit_into(placement.firsts, room, codec.label_view(vectors), codec.label_centers, run)
-        room = room - np.bincount(placement.firsts, minlength=len(room))
-    if placement.seconds is None:
-        return placement, settings
-    allowed = int(settings.spill * (settings.rows + count)) - copies
-    # Later rows must be served as well by a copy as the first ones were.
-    below = math.inf if settings.spill_loss is None else settings.spill_loss
-    seconds, highest = choose_copies(placement, max(0, allowed), below, room)
-    return Placement(placement.firsts, seconds), replace(
-        settings, spill_loss=settings.spill_loss or highest or None
-    )
-
-
 def _encode_block(
     codec: Codec,
     exact: Codec | None,
@@ -123,7 +101,7 @@ def store_rows(
     placement: Placement | None,
     workers: Workers,
     lists_file: ListsFile | None,
-    gone: Chosen | None = None,
+    gone: IdFilter | None = None,
 ) -> None:
     """Code rows and store them under these numbers. If that fails, the layers stay as they were.
 
@@ -163,28 +141,21 @@ def store_rows(
                 exact.put(slice(start + rows.start, start + rows.stop), exact_codes)
 
 
-def add_rows(
+def fill(
     layers: Layers,
+    codec: Codec,
     settings: Settings,
     vectors: Vectors,
     ids: Array,
     workers: Workers,
     lists_file: ListsFile | None,
-    codec: Codec | None = None,
 ) -> Filled:
-    """Fill empty layers. Workers in other processes need the `codec` of an empty twin of them."""
-    core, count = layers.core, len(vectors)
-    codec, placement = codec or Codec(layers), None
+    """Fill empty layers. `codec` must be of other ones that stay empty, as it may go to Ray."""
+    core, count, cap, placement = layers.core, len(vectors), settings.max_list_size, None
     if layers.has_lists:
-        placement, settings = within_limits(
-            place_rows(codec, vectors, settings.spill > 0, workers),
-            settings,
-            0,
-            None if settings.max_list_size is None else np.full(core.nlist, settings.max_list_size),
-            codec,
-            vectors,
-            workers.run,
-        )
+        room = None if cap is None else np.full(core.nlist, cap)
+        nearest = place_rows(codec, vectors, settings.spill > 0, workers)
+        placement, settings = within_limits(nearest, settings, 0, room, codec, vectors, workers.run)
     numbers = ids if layers.ids is None else np.arange(count)
     store_rows(layers, codec, vectors, numbers, placement, workers, lists_file)
     if layers.ids is not None:

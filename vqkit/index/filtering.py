@@ -9,7 +9,7 @@ import numpy as np
 from vqkit.codebook.layers import Layers, vector_view
 from vqkit.index.fetching import Entries, stored_points
 from vqkit.index.searching import parameters, search_block
-from vqkit.index.storage import Chosen
+from vqkit.index.store.id_filter import IdFilter, core_ids
 from vqkit.runtime.arrays import Array, spans
 from vqkit.runtime.faiss_loader import load_faiss, query_blocks, serial_faiss
 from vqkit.runtime.run import Run
@@ -33,15 +33,15 @@ def search_among(
 ) -> tuple[Array, Array]:
     """The values and numbers of each query's best `count` among the rows with these numbers."""
     held = None if layers.id_map is None else vector_view(layers.id_map)
-    keys = numbers if held is None else np.flatnonzero(Chosen(numbers).among(held))
+    ids = core_ids(layers, numbers)
     values = np.full((len(queries), count), -np.inf if layers.inner_product else np.inf, np.float32)
     found = np.full((len(queries), count), -1)
-    if len(keys) == 0:
+    if len(ids) == 0:
         return values, found
-    if _is_quicker_to_compare_all(layers, len(keys), len(queries), nprobe):
-        _compare_all(layers, keys, queries, values, found, run)
+    if _is_quicker_to_compare_all(layers, len(ids), len(queries), nprobe):
+        _compare_all(layers, ids, queries, values, found, run)
     else:
-        _read_on(layers, Chosen(keys), queries, has_copies, nprobe, values, found, run)
+        _read_on(layers, IdFilter(ids), queries, has_copies, nprobe, values, found, run)
     return values, found if held is None else np.where(found < 0, -1, held[found])
 
 
@@ -63,21 +63,21 @@ def _is_quicker_to_compare_all(layers: Layers, rows: int, queries: int, nprobe: 
 
 
 def _compare_all(
-    layers: Layers, keys: Array, queries: Vectors, values: Array, found: Array, run: Run
+    layers: Layers, ids: Array, queries: Vectors, values: Array, found: Array, run: Run
 ) -> None:
     in_lists = layers.has_lists and layers.exact is None
-    entries = Entries.of(layers.core, Chosen(keys)) if in_lists else None
+    entries = Entries.of(layers.core, IdFilter(ids)) if in_lists else None
     sign, count = -1 if layers.inner_product else 1, found.shape[1]
-    for part in spans(len(keys), max(1, _DECODED_VALUES // (layers.exact or layers.core).d)):
-        points = stored_points(layers, keys[part], entries)
+    for part in spans(len(ids), max(1, _DECODED_VALUES // (layers.exact or layers.core).d)):
+        points = stored_points(layers, ids[part], entries)
 
-        def compare(rows: slice, points: Array = points, keys: Array = keys[part]) -> None:
-            block, most = layers.outer(queries.read(rows)), min(count, len(keys))
+        def compare(rows: slice, points: Array = points, ids: Array = ids[part]) -> None:
+            block, most = layers.outer(queries.read(rows)), min(count, len(ids))
             with serial_faiss() as faiss:
                 new_values, near = faiss.knn(block, points, most, layers.core.metric_type)
             both = np.hstack([values[rows], np.where(near < 0, sign * np.inf, new_values)])
             best = np.argsort(sign * both, axis=1, kind="stable")[:, :count]
-            found[rows] = np.take_along_axis(np.hstack([found[rows], keys[near]]), best, 1)
+            found[rows] = np.take_along_axis(np.hstack([found[rows], ids[near]]), best, 1)
             values[rows] = np.take_along_axis(both, best, 1)
 
         run.map(compare, query_blocks(*queries.shape, least=64), "Searching")
@@ -85,7 +85,7 @@ def _compare_all(
 
 def _read_on(
     layers: Layers,
-    chosen: Chosen,
+    wanted: IdFilter,
     queries: Vectors,
     has_copies: bool,
     nprobe: int | None,
@@ -93,11 +93,11 @@ def _read_on(
     found: Array,
     run: Run,
 ) -> None:
-    core, selector, count = layers.core, chosen.selector(), found.shape[1]
-    # The selector is for the core's keys, so the search starts inside the id map.
+    core, selector, count = layers.core, wanted.selector(), found.shape[1]
+    # The selector is for the core's ids, so the search starts inside the id map.
     index = [*layers.wrappers, core][layers.id_map is not None]
     if layers.has_lists:
-        passing = np.bincount(Entries.of(core, chosen).lists, minlength=core.nlist)
+        passing = np.bincount(Entries.of(core, wanted).lists, minlength=core.nlist)
 
     def search_rows(rows: slice) -> None:
         block, depths = queries.read(rows), np.zeros(rows.stop - rows.start, int)

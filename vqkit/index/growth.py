@@ -2,7 +2,7 @@
 
 import math
 
-from vqkit.index.settings import Settings
+from vqkit.index.store.settings import Settings
 from vqkit.runtime.arrays import Array
 
 _GROWTH = 4  # the best number of lists goes with √rows, so by now it has doubled

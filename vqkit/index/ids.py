@@ -8,8 +8,10 @@ import numpy as np
 
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
+from vqkit.runtime.memory import Memory
+from vqkit.vectors.base import Vectors
 from vqkit.vectors.id_files import read_ids
-from vqkit.vectors.values import as_values
+from vqkit.vectors.values import as_values, row_values
 
 LARGEST_ID = 2**63 - 2
 
@@ -29,6 +31,15 @@ def listed_ids(given: Any) -> Array:
     else:
         values = as_values(given)
     return checked_ids(values, unique=False) if values.size else np.empty(0, np.int64)
+
+
+def ids_of_rows(data: Any, vectors: Vectors, ids: Any, memory: Memory) -> Array:
+    """An id for each row of `data`, which is open as `vectors`. A flat row takes a bare id."""
+    shape = (len(data),) if isinstance(data, list | tuple) else getattr(data, "shape", None)
+    is_flat_row = len(vectors) == 1 and shape == (vectors.dim,)
+    if isinstance(ids, int | np.integer) or (is_flat_row and isinstance(ids, str)):
+        ids = [ids]
+    return checked_ids(row_values(vectors, ids, "ids", memory))
 
 
 def checked_ids(values: Array, unique: bool = True) -> Array:
@@ -76,13 +87,11 @@ def _from_objects(items: list[Any]) -> Array:
 def _from_numbers(values: Array) -> Array:
     if values.dtype.kind not in "iuf":
         raise InputError(f"ids must be integers or strings, not {values.dtype}")
-    bad = (values < 0) | (values > LARGEST_ID) if values.dtype.kind != "f" else None
-    if bad is None:  # a float this large may already have been rounded
-        bad = ~(
-            (values >= 0)
-            & (values < 2.0 ** (np.finfo(values.dtype).nmant + 1))
-            & (values == np.floor(values))
-        )
+    if values.dtype.kind == "f":  # a larger float may already have been rounded
+        is_exact = values < 2.0 ** (np.finfo(values.dtype).nmant + 1)
+        bad = ~((values >= 0) & is_exact & (values == np.floor(values)))
+    else:
+        bad = (values < 0) | (values > LARGEST_ID)
     if bad.any():
         row = int(bad.argmax())
         fault = (

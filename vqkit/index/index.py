@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
-import math
-import zlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vqkit.codebook.in_index import packed_codebook, unpacked_codebook
 from vqkit.errors import InputError, whole_number
-from vqkit.index.fetching import keys_of, raw_rows, stored_points
-from vqkit.index.file import pickled, read_index, unpickled
-from vqkit.index.filtering import search_among
 from vqkit.index.growth import outgrown
-from vqkit.index.id_tables import distinct
-from vqkit.index.ids import checked_ids, listed_ids
-from vqkit.index.saving import sole_writer, write_index
-from vqkit.index.searching import parameters, search, search_block
-from vqkit.index.storage import list_sizes
-from vqkit.index.stored import Stored
+from vqkit.index.ids import ids_of_rows, listed_ids
+from vqkit.index.querying import few_rows, search_few, search_many, stored_rows
+from vqkit.index.store.lists import list_sizes
+from vqkit.index.store.reading import pickled, read_index, unpickled
+from vqkit.index.store.saving import sole_writer, write_index
+from vqkit.index.store.stored import Stored
+from vqkit.index.store.tuning import Tuning
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.keywords import public
 from vqkit.runtime.locks import ReadWriteLock
@@ -30,14 +23,10 @@ from vqkit.runtime.output import PathLike
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 from vqkit.vectors.opening import Data, open_vectors
-from vqkit.vectors.values import RowValues, row_values, side_columns
+from vqkit.vectors.values import RowValues, side_columns
 
 if TYPE_CHECKING:
     from vqkit.codebook.book import Codebook
-    from vqkit.index.tuning import Tuning
-
-_FEW_QUERIES, _FEW_HITS = 16, 10_000  # below these, a search needs no threads and no memory check
-_FLOAT32 = np.dtype(np.float32)
 
 
 class Index:
@@ -48,11 +37,8 @@ class Index:
     copy is independent of it.
     """
 
-    def __init__(
-        self, stored: Stored, codebook: Codebook | None = None, tuning: Tuning | None = None
-    ) -> None:
-        self._stored, self._codebook, self._tuning = stored, codebook, tuning
-        self._lock = ReadWriteLock()
+    def __init__(self, stored: Stored) -> None:
+        self._stored, self._lock = stored, ReadWriteLock()
         self.dim = int(stored.index.d)
         """The width of the rows that it takes."""
 
@@ -63,38 +49,28 @@ class Index:
 
     @property
     def codebook(self) -> Codebook | None:
-        """What it was trained to, or None if plain faiss or vqkit 0.1 wrote its file."""
-        if self._codebook is None and (data := self._stored.parts.get("codebook")):
-            from vqkit.codebook.book import Codebook
-
-            contents = self._lock.read(lambda: unpacked_codebook(data, self._stored.layers))
-            self._codebook = Codebook(**vars(contents))
-        return self._codebook
+        """The one that it was built with, or None if plain faiss or vqkit 0.1 wrote its file."""
+        return self._lock.read(self._stored.codebook)
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the columns that it was built from, by which tables are matched to it."""
-        return () if self.codebook is None else self.codebook.columns
+        return () if (book := self.codebook) is None else book.columns
 
     @property
     def tuning(self) -> Tuning | None:
         """What `build` measured, or None as for `codebook`."""
-        if self._tuning is None and (data := self._stored.parts.get("tuning")):
-            from vqkit.index.tuning import Tuning
-
-            self._tuning = Tuning(**json.loads(zlib.decompress(data)))
-        return self._tuning
+        return self._stored.tuning()
 
     def __len__(self) -> int:
         """The number of rows, not counting spilled copies."""
         return self._lock.read(self._stored.rows)
 
-    def __contains__(self, id: object) -> bool:
+    def __contains__(self, id: Any) -> bool:
         try:
-            ids = listed_ids(id) if np.isscalar(id) else None
+            return bool(np.isscalar(id)) and bool(self.has(id)[0])
         except InputError:  # no row could have such an id
             return False
-        return ids is not None and bool(self._holds(ids)[0])
 
     def has(self, ids: RowValues) -> Array:
         """`id in index` for many ids at once.
@@ -105,12 +81,10 @@ class Index:
         Returns:
             Whether each is in the index, of shape (ids,).
         """
-        return self._holds(listed_ids(ids))
-
-    def _holds(self, ids: Array) -> Array:
-        if ids.dtype == object and self._stored.names is None:
-            return np.zeros(len(ids), bool)
-        return self._lock.read(self._stored.numbers, ids) >= 0
+        given = listed_ids(ids)
+        if given.dtype == object and self._stored.names is None:
+            return np.zeros(len(given), bool)
+        return self._lock.read(self._stored.numbers, given) >= 0
 
     @property
     def ids(self) -> Array:
@@ -173,7 +147,8 @@ class Index:
 
         Args:
             queries: Of shape (queries, dim), in any form that `build` takes, or one flat row.
-            k: The number of hits for each query.
+            k: The number of hits for each query. The recall was tuned for up to `recall_at` of
+                them, so raise `nprobe` for many more.
             nprobe: The number of lists to read. By default it is the index's own `nprobe`.
             only: The ids to search among, or the `Path` of a file of them. More lists are read, so
                 that the recall holds. Ids that the index lacks are passed over.
@@ -184,48 +159,12 @@ class Index:
         """
         k, nprobe = whole_number("k", k), None if nprobe is None else whole_number("nprobe", nprobe)
         is_plain = only is None and key is None and memory is None and threads in (None, 1)
-        if is_plain and k < _FEW_HITS and (block := self._few_rows(queries)) is not None:
-            return self._lock.read(self._search_few, block, k, nprobe)
+        if is_plain and (block := few_rows(queries, self.dim, k)) is not None:
+            return self._lock.read(search_few, self._stored, block, k, nprobe)
         vectors = self._open(queries, key, role="query", threads=threads)
         among = None if only is None else listed_ids(only)
         with Run(0, threads, memory, progress) as run:
-            return self._lock.read(self._search, vectors, k, nprobe, among, run)
-
-    def _few_rows(self, queries: Any) -> Array | None:
-        """The queries, if they are few and ready for faiss. A service sends them so."""
-        if type(queries) is not np.ndarray or queries.dtype != _FLOAT32:
-            return None
-        block = queries[None] if queries.ndim == 1 else queries
-        fits = block.ndim == 2 and block.shape[1] == self.dim and 0 < len(block) < _FEW_QUERIES
-        return block if fits and math.isfinite(np.vdot(block, block)) else None
-
-    def _search_few(self, block: Array, k: int, nprobe: int | None) -> tuple[Array, Array]:
-        stored, layers = self._stored, self._stored.layers
-        overrides = None if nprobe is None else parameters(layers, nprobe)
-        has_copies = stored.rows() < layers.core.ntotal
-        values, found = search_block(stored.index, layers, block, k, has_copies, overrides)
-        return stored.as_hits(values, found)
-
-    def _search(
-        self, queries: Vectors, k: int, nprobe: int | None, among: Array | None, run: Run
-    ) -> tuple[Array, Array]:
-        stored, layers = self._stored, self._stored.layers
-        stored.count_against(run.memory, looks_up=among is not None)
-        run.memory.require(
-            (24 if stored.names is None else 160) * k * len(queries),
-            f"keeping {k:,} hits for {len(queries):,} queries",
-            "Search fewer at a time",
-        )
-        queries, has_copies = queries.held(run), stored.rows() < layers.core.ntotal
-        if among is None:
-            values, found = search(
-                stored.index, layers, queries, k, has_copies, run, nprobe, steady=False
-            )
-        else:
-            numbers = stored.numbers(among)
-            numbers = distinct(numbers[numbers >= 0])
-            values, found = search_among(layers, numbers, queries, k, has_copies, run, nprobe)
-        return stored.as_hits(values, found)
+            return self._lock.read(search_many, self._stored, vectors, k, nprobe, among, run)
 
     def _open(self, data: Data, key: str | None, **request: Any) -> Vectors:
         vectors = open_vectors(data, key, like=self, **request)
@@ -241,15 +180,7 @@ class Index:
         Returns:
             float32 of shape (ids, dim), in the data's units. Under cosine they have length 1.
         """
-        return self._lock.read(self._get, listed_ids(ids))
-
-    def _get(self, ids: Array) -> Array:
-        layers, numbers = self._stored.layers, self._stored.numbers(ids)
-        if (numbers < 0).any():
-            raise InputError(f"the id {ids[numbers < 0].tolist()[0]!r} isn't in the index")
-        if len(ids) == 0:
-            return np.empty((0, self.dim), np.float32)
-        return raw_rows(layers, stored_points(layers, keys_of(layers, numbers)))
+        return self._lock.read(stored_rows, self._stored, listed_ids(ids))
 
     @public
     def add(
@@ -302,13 +233,9 @@ class Index:
         from vqkit.index.updating import put_rows  # it loads the compiler
 
         vectors = self._open(data, key, side_columns=side_columns(ids))
+        given = None if ids is None else ids_of_rows(data, vectors, ids, run.memory)
         if len(vectors) == 0:
             return np.empty(0, np.int64)
-        shape = (len(data),) if isinstance(data, list | tuple) else getattr(data, "shape", None)
-        is_flat_row = len(vectors) == 1 and shape == (self.dim,)
-        if isinstance(ids, int | np.integer) or (is_flat_row and isinstance(ids, str)):
-            ids = [ids]
-        given = None if ids is None else checked_ids(row_values(vectors, ids, "ids", run.memory))
         with run:
             return self._lock.write(
                 lambda: put_rows(self._stored, vectors, given, may_replace, run), run.__exit__
@@ -351,21 +278,10 @@ class Index:
             if (mapped := self._stored.mapped) is not None and mapped.path == target:
                 # Windows can't rename over a mapped file.
                 self._lock.write(lambda: self._stored.unmap(Memory()))
-            self._lock.read(lambda: write_index(path, self._with_parts()))
-
-    def _with_parts(self) -> Stored:
-        stored = self._stored
-        if self._codebook is not None and "codebook" not in stored.parts:
-            stored.parts["codebook"] = packed_codebook(self._codebook, stored.layers)
-        if self._tuning is not None and "tuning" not in stored.parts:
-            text = json.dumps(
-                dataclasses.asdict(self._tuning), default=lambda value: value.tolist()
-            )
-            stored.parts["tuning"] = zlib.compress(text.encode())
-        return stored
+            self._lock.read(write_index, path, self._stored)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._lock.read(lambda: pickled(self._with_parts())),)
+        return _restore, (self._lock.read(pickled, self._stored),)
 
     def __repr__(self) -> str:
         return (

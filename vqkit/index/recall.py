@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array, spans
-from vqkit.vectors.opening import Data, open_vectors
 
 TIE = 2e-6
 """Values that differ by this share of their size are equal but for rounding."""
@@ -51,17 +49,3 @@ def repeats(ids: Array) -> Array:
     again = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
     np.put_along_axis(repeated, order[:, 1:], again, axis=1)
     return repeated
-
-
-def read_truth(source: Data, queries: int, at: int) -> Truth:
-    """From a file of true neighbors. Ties count where the file has distances."""
-    table = open_vectors(source, role="groundtruth")
-    if table.dtype.kind not in "iu":
-        raise InputError(f"{table.name} holds {table.dtype} values, not the ids of true neighbors")
-    if len(table) != queries or table.dim < at:
-        raise InputError(
-            f"{table.name} has {table.dim} neighbors for {len(table):,} queries,"
-            f" but {at} are needed for {queries:,}"
-        )
-    costs = open_vectors(table.files(), "distances")[:] if table.has_distances else None
-    return Truth.of(table[:], costs, at)

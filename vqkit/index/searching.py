@@ -1,5 +1,6 @@
 """Searching a faiss index on our threads, without returning an id twice."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,11 @@ from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 
 _BLOCK_HITS = 25_000  # beyond this, the queries' tables and hits outgrow the cache
+
+
+def as_one_index(layers: Layers) -> Layers:
+    """Loose layers with an index around them, which can then be searched."""
+    return replace(layers, owner=layers.assemble())
 
 
 def parameters(
@@ -64,7 +70,6 @@ def search_block(
 
 
 def search(
-    index: Any,
     layers: Layers,
     queries: Vectors,
     count: int,
@@ -74,7 +79,7 @@ def search(
     k_factor: float | None = None,
     steady: bool = True,
 ) -> tuple[Array, Array]:
-    """The same for any number of queries.
+    """The same for any number of queries, in the index that owns the layers.
 
     Fast scan shares each list among a block's queries, so it is quickest with one block for each
     thread. `steady` blocks don't depend on the threads, and so neither does any rounding.
@@ -86,7 +91,7 @@ def search(
     def search_rows(rows: slice, least: int = 0) -> None:
         start = min(rows.start, max(0, rows.stop - least))
         block = queries.read(slice(start, max(rows.stop, least)))
-        found = search_block(index, layers, block, count, has_copies, overrides)
+        found = search_block(layers.owner, layers, block, count, has_copies, overrides)
         values[rows], ids[rows] = (part[rows.start - start : rows.stop - start] for part in found)
 
     blocks = query_blocks(*queries.shape, least=64)

@@ -7,35 +7,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from vqkit.codebook.layers import Layers, vector_view
+from vqkit.codebook.layers import vector_view
 from vqkit.errors import InputError
-from vqkit.index.filling import searchable_rows, store_rows, within_limits
-from vqkit.index.id_tables import distinct
+from vqkit.index.filling import searchable_rows, store_rows
 from vqkit.index.ids import LARGEST_ID
-from vqkit.index.lists import Placement, place_rows
-from vqkit.index.settings import Settings
-from vqkit.index.storage import (
+from vqkit.index.placing import FEW_ROWS, Placement, place_few, place_rows, within_limits
+from vqkit.index.store.flat import remove_places
+from vqkit.index.store.id_filter import IdFilter, core_ids
+from vqkit.index.store.id_tables import distinct
+from vqkit.index.store.lists import (
     REGROWN_BYTES,
-    Chosen,
     list_ids,
     list_sizes,
+    remove_and_renumber,
     remove_from_lists,
-    remove_places,
     rewriting_lists,
     without_direct_map,
 )
-from vqkit.index.stored import Stored
-from vqkit.runtime.arrays import Array, row_blocks, spans
+from vqkit.index.store.stored import Stored
+from vqkit.runtime.arrays import Array, row_blocks
 from vqkit.runtime.faiss_loader import serial_faiss
 from vqkit.runtime.memory import Memory, can_give_back
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
-from vqkit.vectors.space import unit_rows
 from vqkit.vectors.views import Subset
 from vqkit.workers.local import BLOCK_BYTES, Workers
 
-_FEW_ROWS = 128  # up to here, asking faiss's quantizer is quicker than preparing for a batch
-_SECOND_CANDIDATES = 64
 _NO_NUMBERS = np.empty(0, np.int64)
 
 
@@ -53,12 +50,12 @@ def remove_rows(stored: Stored, ids: Array, missing_ok: bool, run: Run) -> int:
     with without_direct_map(layers):
         if stored.lists_file is not None:
             none_added = np.zeros(layers.core.nlist, np.int64)
-            with rewriting_lists(layers.core, none_added, Chosen(numbers), stored.lists_file):
+            with rewriting_lists(layers.core, none_added, IdFilter(numbers), stored.lists_file):
                 run.checkpoint()
         elif layers.id_map is None:
-            remove_from_lists(layers.core, Chosen(numbers), run.threads)
+            remove_from_lists(layers.core, IdFilter(numbers), run.threads)
         else:
-            remove_places(layers, _entries(layers, numbers).numbers, run.threads)
+            remove_places(layers, core_ids(layers, numbers), run.threads)
     stored.note_change(_NO_NUMBERS, [], numbers)
     return len(numbers)
 
@@ -71,10 +68,10 @@ def put_rows(
     _require_memory(stored, vectors, run)
     layers, count = stored.layers, len(vectors)
     numbers, is_old, names = _number_rows(stored, count, ids, may_replace)
-    gone = _entries(layers, numbers[is_old]) if is_old.any() else None
-    placement, settings = None, stored.settings
+    gone = IdFilter(core_ids(layers, numbers[is_old])) if is_old.any() else None
+    placement, spill_loss = None, stored.settings.spill_loss
     if layers.has_lists:
-        placement, settings = _decide_lists(stored, vectors, gone, run)
+        placement, spill_loss = _decide_lists(stored, vectors, gone, run)
 
     id_map, in_lists = layers.id_map, numbers
     if id_map is not None:
@@ -92,8 +89,8 @@ def put_rows(
         if gone is not None and id_map is not None:
             remove_places(layers, gone.numbers, run.threads)
         elif gone is not None and stored.lists_file is None:
-            remove_from_lists(layers.core, gone, run.threads)
-    stored.settings = replace(stored.settings, spill_loss=settings.spill_loss)
+            remove_and_renumber(layers.core, gone, run.threads)
+    stored.settings = replace(stored.settings, spill_loss=spill_loss)
     stored.note_change(numbers[~is_old], names, _NO_NUMBERS)
     return numbers if stored.names is None else stored.names.at(numbers)
 
@@ -160,30 +157,20 @@ def _number_rows(
     return numbers, is_old, names
 
 
-def _entries(layers: Layers, numbers: Array) -> Chosen:
-    """These rows as the core knows them: by their numbers, or by their places under an id map."""
-    chosen = Chosen(numbers)
-    if layers.id_map is None:
-        return chosen
-    return Chosen(np.flatnonzero(chosen.among(vector_view(layers.id_map))))
-
-
 def _used_lists(placement: Placement) -> list[int]:
     lists = distinct(np.concatenate([part for part in placement[:2] if part is not None]))
     return list(lists[lists >= 0].tolist())
 
 
 def _decide_lists(
-    stored: Stored, vectors: Vectors, gone: Chosen | None, run: Run
-) -> tuple[Placement, Settings]:
+    stored: Stored, vectors: Vectors, gone: IdFilter | None, run: Run
+) -> tuple[Placement, float | None]:
+    """The new rows' lists, and the index's `spill_loss` with them."""
     core, codec, settings = stored.layers.core, stored.codec, stored.settings
     # With copies, preparing compares all pairs of centers, which takes as long as this many rows.
-    if len(vectors) <= max(_FEW_ROWS, core.nlist // 2 if settings.spill else 0):
+    if len(vectors) <= max(FEW_ROWS, core.nlist // 2 if settings.spill else 0):
         vectors = searchable_rows(vectors, stored.layers.normalizes, run)
-        rows = vectors.load(run)
-        parts = run.map(lambda part: _place_few(stored, rows[part]), spans(len(rows), _FEW_ROWS))
-        columns = zip(*parts, strict=True)
-        placement = Placement(*(np.concatenate(c) for c in columns if c[0] is not None))
+        placement = place_few(codec, vectors.load(run), settings.spill > 0, run)
     else:
         placement = place_rows(codec, vectors, settings.spill > 0, Workers(run))
     nearest, copies = placement.firsts.copy(), core.ntotal - settings.rows
@@ -195,38 +182,10 @@ def _decide_lists(
     placement, settings = within_limits(placement, settings, copies, room, codec, vectors, run)
     if len(moved := np.flatnonzero(placement.firsts != nearest)):
         _require_findable(stored, Subset(vectors, moved), placement.firsts[moved])
-    return placement, settings
+    return placement, settings.spill_loss
 
 
-def _place_few(stored: Stored, rows: Array) -> Placement:
-    """Like `place_rows`, without its work on all pairs of centers."""
-    layers, core = stored.layers, stored.layers.core
-    points = layers.transform(rows)
-    wants_seconds = stored.settings.spill > 0 and core.nlist > 1
-    with serial_faiss():
-        near = core.quantizer.search(
-            points, min(core.nlist, _SECOND_CANDIDATES * wants_seconds or 4)
-        )[1]
-    near = np.where(near < 0, near[:, :1].clip(0), near)
-    centers = stored.codec.centers[near]
-    if layers.inner_product:
-        points = unit_rows(points)
-        centers = unit_rows(centers.reshape(-1, core.d)).reshape(centers.shape)
-    gaps, each = np.subtract(points[:, None], centers, dtype=np.float64), np.arange(len(rows))
-    distances = np.vecdot(gaps, gaps)
-    best = distances.argmin(axis=1)
-    firsts = near[each, best].astype(np.int32)
-    if not wants_seconds:
-        return Placement(firsts)
-    # The loss of kernels/spill.py.
-    own = np.maximum(distances[each, best], 1e-30)[:, None]
-    losses = distances / own + np.square(np.vecdot(gaps, gaps[each, best, None]) / own)
-    losses[near == firsts[:, None]] = np.inf
-    best = losses.argmin(axis=1)
-    return Placement(firsts, near[each, best].astype(np.int32), losses[each, best])
-
-
-def _room(stored: Stored, placement: Placement, gone: Chosen | None) -> Array:
+def _room(stored: Stored, placement: Placement, gone: IdFilter | None) -> Array:
     """Each list's room under the cap. The others are asked only if the chosen ones lack it."""
     core, cap = stored.layers.core, stored.settings.max_list_size or 0
     needed, room = np.bincount(placement.firsts, minlength=core.nlist), np.zeros(core.nlist, int)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.to_faiss import transform_bytes
 from vqkit.errors import InputError
-from vqkit.index.file import extra_bytes
 from vqkit.runtime.index_file import piece_checksum_bytes
 from vqkit.runtime.memory import format_size
 from vqkit.runtime.output import PathLike
@@ -15,6 +14,7 @@ from vqkit.workers.local import BLOCK_BYTES
 DEFAULT_RECALL = 0.9
 SPILLS = (0.0, 0.25, 0.5, 0.75, 1.0)
 """The shares among which `spill="auto"` chooses."""
+_SMALL_PARTS = 6000  # bytes: the record, the tuning and a codebook without its tables
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,6 @@ class Wishes:
     def size_of(self, factory: Factory, spill: float) -> int:
         """The bytes of all of an index's files, a little rounded up."""
         space, dim, lists = self.job.space, self.dim, factory.lists
-        own_centers = space.unit_centers or self.has_offset or bool(factory.projection)
         size = factory.index_bytes(len(self.job.vectors), dim, spill)
         size += transform_bytes(space, self.job.vectors.dim, self.has_offset)
         # The codebook is stored too. Of the tables that faiss holds, it keeps compressed blanks.
@@ -54,7 +53,10 @@ class Wishes:
         size += blanks // 200 + 64 * factory.core_dim(dim) * bool(factory.router)
         size += sum(len(name.encode(errors="replace")) + 4 for name in self.job.columns)
         size += piece_checksum_bytes(size)
-        return size + extra_bytes(dim, lists, None, own_centers) + self.stored_id_bytes
+        # It needs centers of its own if faiss's are scaled, shifted or rotated.
+        own_centers = space.unit_centers or self.has_offset or bool(factory.projection)
+        size += lists * (4 + 4 * dim * own_centers) + 16 * dim
+        return size + _SMALL_PARTS + self.stored_id_bytes
 
     def fits(self, factory: Factory, spill: float) -> bool:
         return self.max_size is None or self.size_of(factory, spill) <= self.max_size

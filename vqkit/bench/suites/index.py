@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 import vqkit
-from vqkit.bench.datasets import Dataset, load_dataset, synthetic
+from vqkit.bench.datasets import Dataset, default_lists, load_dataset, synthetic
 from vqkit.bench.measure import brief, rows_read, timed
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
 from vqkit.cli.plots import log_scale
 from vqkit.codebook.layers import Layers
-from vqkit.index.choosing import default_lists
 from vqkit.index.recall import Truth
-from vqkit.index.storage import list_ids
+from vqkit.index.store.lists import list_ids
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.faiss_loader import load_faiss
 

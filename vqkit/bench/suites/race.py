@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 import vqkit
-from vqkit.bench.datasets import Dataset, load_dataset, synthetic
+from vqkit.bench.datasets import Dataset, default_lists, load_dataset, synthetic
 from vqkit.bench.measure import brief, exact_labels, held_out_distortion, rows_read, timed
 from vqkit.bench.peers import Attempt, climb, faiss_kmeans, ladders
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
 from vqkit.cli.plots import log_scale
-from vqkit.index.choosing import default_lists
 from vqkit.runtime.faiss_loader import load_faiss
 
 _MORE_PASSES = (6, 12)

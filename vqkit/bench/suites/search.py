@@ -19,8 +19,8 @@ from vqkit.bench.report import Report, Row
 from vqkit.bench.searchers import HITS, Search, Searcher
 from vqkit.bench.settings import Settings
 from vqkit.cli.plots import log_scale
+from vqkit.index.measuring.tuner import least_passing
 from vqkit.index.recall import Truth
-from vqkit.index.tuner import least_passing
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.faiss_loader import serial_faiss
 

@@ -11,12 +11,11 @@ import numpy as np
 
 import vqkit
 import vqkit.faiss
-from vqkit.bench.datasets import Dataset, load_dataset, synthetic
+from vqkit.bench.datasets import Dataset, default_lists, load_dataset, synthetic
 from vqkit.bench.measure import brief, held_out_distortion, timed
 from vqkit.bench.peers import is_installed
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
-from vqkit.index.choosing import default_lists
 from vqkit.runtime.arrays import Array, spans
 from vqkit.runtime.faiss_loader import load_faiss
 

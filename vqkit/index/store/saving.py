@@ -17,9 +17,9 @@ from typing import Any
 
 from vqkit.codebook.layers import disk_lists
 from vqkit.errors import InputError
-from vqkit.index.disk import ListsFile
-from vqkit.index.file import released_names_path
-from vqkit.index.stored import Stored
+from vqkit.index.store.disk import ListsFile
+from vqkit.index.store.reading import released_names_path
+from vqkit.index.store.stored import Stored
 from vqkit.runtime.index_file import IndexFile, faiss_cause, write_index_file
 from vqkit.runtime.output import PathLike, check_output
 
@@ -129,8 +129,7 @@ def _commit(target: Path, stored: Stored, old: Record, lists_path: Path | None) 
         with temporary.open("x+b") as file:
             if target.exists():
                 shutil.copymode(target, temporary)
-            names = {} if stored.names is None else stored.names.parts()
-            write_index_file(file, stored.index, {**names, **stored.parts}, record)
+            write_index_file(file, stored.index, stored.all_parts(), record)
             os.fsync(file.fileno())
         with IndexFile(temporary) as written:
             version = written.version

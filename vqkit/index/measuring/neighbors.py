@@ -32,6 +32,11 @@ class Neighbors(NamedTuple):
     has_zero_rows: bool
     """Under cosine, whether some row has no direction."""
 
+    def beyond(self, rows: Array, costs: Array) -> Array:
+        """Which of them cost more than all of these other neighbors."""
+        last = np.where(rows < 0, -np.inf, costs).max(axis=1, keepdims=True)
+        return np.asarray((self.costs > last) & (self.rows >= 0))
+
 
 def cost_kind(space: Space) -> int:
     if not space.inner_product:
@@ -125,13 +130,8 @@ def true_neighbors(
             joined = [np.hstack(pair) for pair in zip(best[:3], more[:3], strict=True)]
             order = np.argsort(joined[0], axis=1, kind="stable")[:, : more.rows.shape[1]]
             costs, rows, sizes = (np.take_along_axis(values, order, 1) for values in joined)
-            more = Neighbors(
-                costs,
-                rows,
-                sizes,
-                max(best.magnitude, more.magnitude),
-                best.has_zero_rows or more.has_zero_rows,
-            )
+            magnitude = max(best.magnitude, more.magnitude)
+            more = Neighbors(costs, rows, sizes, magnitude, best.has_zero_rows | more.has_zero_rows)
         best = more
     assert best is not None
     return best

@@ -9,24 +9,24 @@ import numpy as np
 from vqkit.codebook.codes.flat import FlatCodes
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.layers import Layers
-from vqkit.index.curves import (
+from vqkit.index.filling import Filled
+from vqkit.index.measuring.curves import (
     CodeCurve,
     ListCurve,
-    best_setting,
     deep_probes,
+    least_effort,
     list_curve,
     nearly_all,
     probe,
 )
-from vqkit.index.exact import costs_of
-from vqkit.index.filling import Filled
+from vqkit.index.measuring.neighbors import costs_of
+from vqkit.index.measuring.survey import Survey, take_rows
+from vqkit.index.measuring.work import query_time
 from vqkit.index.recall import in_lines, repeats
-from vqkit.index.searching import search
-from vqkit.index.storage import list_sizes
-from vqkit.index.survey import Survey, take_rows
-from vqkit.index.tuning import CurvePoint, Tuning
+from vqkit.index.searching import as_one_index, search
+from vqkit.index.store.lists import list_sizes
+from vqkit.index.store.tuning import CurvePoint, Tuning
 from vqkit.index.wishes import DEFAULT_RECALL
-from vqkit.index.work import query_cost
 from vqkit.runtime.arrays import Array
 from vqkit.training.job import Job
 from vqkit.vectors.base import ArrayVectors
@@ -59,8 +59,7 @@ class Tuner:
     ) -> None:
         self._job, self._run, self._survey, self._truth = job, job.run.quiet(), survey, survey.truth
         self._factory, self._placement = factory, filled.placement
-        self._layers = layers = replace(filled.layers, ids=None)
-        self._index = layers.assemble()
+        self._layers = layers = as_one_index(replace(filled.layers, ids=None))
         self._entries = layers.core.ntotal / len(numbers)  # for each row
         self._numbers = None if filled.layers.ids is not None else numbers
         self._order = None if self._numbers is None else np.argsort(numbers, kind="stable")
@@ -85,21 +84,11 @@ class Tuner:
         for count in np.unique(counts).tolist():
             group, factor = counts == count, k_factor
             if k_factor is not None and count:
-                hits = k_factor * at + count * self._entries / (1 + has_copies)
-                factor = max(1, (hits + 0.01) / (at + count))
+                ranked = k_factor * at + count * self._entries / (1 + has_copies)
+                factor = max(1, (ranked + 0.01) / (at + count))
             queries = ArrayVectors(self._survey.queries[group])
-            rows = self._rows(
-                search(
-                    self._index,
-                    self._layers,
-                    queries,
-                    at + count,
-                    has_copies,
-                    self._run,
-                    nprobe,
-                    factor,
-                )[1]
-            )
+            hits = search(self._layers, queries, at + count, has_copies, self._run, nprobe, factor)
+            rows = self._rows(hits[1])
             if count:
                 is_twin = in_lines(rows, self._twins[group, :count])
                 rows = np.take_along_axis(rows, np.argsort(is_twin, axis=1, kind="stable"), 1)
@@ -121,7 +110,7 @@ class Tuner:
         if self._placement is None:
             return ListCurve(np.ones(1), np.array([self._layers.core.ntotal]))
         core, truth = self._layers.core, self._truth
-        homes = [lists[truth.ids.clip(0)] for lists in self._placement[:2] if lists is not None]
+        homes = self._placement.homes(truth.ids.clip(0))
         probes = deep_probes(self._layers, self._survey.queries, homes, truth, target, self._run)
         return list_curve(probes, homes, list_sizes(core), truth)
 
@@ -129,17 +118,15 @@ class Tuner:
         """How the codes rank the true neighbors, to a depth of `most` times their number."""
         at, layers = self._truth.at, self._layers
         few = self._survey.first(max(50, _RANKED_NEIGHBORS // at))
-        codes = Layers(layers.core, layers.transforms + layers.projection)
+        codes = as_one_index(Layers(layers.core, layers.transforms + layers.projection))
         depth = min(most * at + 2 * few.twins.shape[1], layers.core.ntotal)
         queries, truth = ArrayVectors(few.queries), few.truth
-        found = self._rows(
-            search(codes.assemble(), codes, queries, depth, False, self._run, nprobe)[1]
-        )
+        found = self._rows(search(codes, queries, depth, False, self._run, nprobe)[1])
         is_true = in_lines(found, truth.ids) & ~repeats(found)
         counts = ~in_lines(found, few.twins) if few.twins.size else np.ones(found.shape, bool)
         listed = 1.0
         if self._placement is not None:
-            homes = [lists[truth.ids.clip(0)] for lists in self._placement[:2] if lists is not None]
+            homes = self._placement.homes(truth.ids.clip(0))
             probes = probe(layers.core.quantizer, layers.transform(few.queries), nprobe, self._run)
             listed = list_curve(probes, homes, np.ones(layers.core.nlist), truth).at(nprobe)
         return CodeCurve.of(is_true, counts, at, listed, most)
@@ -148,7 +135,7 @@ class Tuner:
         """With copies, faiss is asked for twice the hits."""
         return max(1.0, round(hits / self._truth.at / (1 + (self._entries > 1)), 2))
 
-    def _first_setting(self, lists: ListCurve, target: float | None) -> tuple[int, float | None]:
+    def _first_guess(self, lists: ListCurve, target: float | None) -> tuple[int, float | None]:
         """By the curves. Without a target, the lists hold the default recall."""
         at = self._truth.at
         nprobe = lists.nprobe_for(target or DEFAULT_RECALL)
@@ -167,18 +154,14 @@ class Tuner:
             expected = lists.at(wider) * codes.recall[-1]
             share = self.recall(wider, self._k_factor(codes.hits[-1])) / max(expected, 1e-9)
             codes = CodeCurve(codes.hits, codes.recall * min(1, share))
-        shape, by_l2 = (
-            (self._layers.exact.ntotal, self._layers.exact.d),
-            not self._layers.inner_product,
-        )
-        setting = best_setting(
-            lists, codes, target, partial(query_cost, self._factory, shape, by_l2)
-        )
-        return setting.nprobe, self._k_factor(setting.hits)
+        exact, by_l2 = self._layers.exact, not self._layers.inner_product
+        time = partial(query_time, self._factory, (exact.ntotal, exact.d), by_l2)
+        effort = least_effort(lists, codes, target, time)
+        return effort.nprobe, self._k_factor(effort.hits)
 
     def tune(self, target: float | None) -> Tuning:
         lists = self._list_curve(target or DEFAULT_RECALL)
-        nprobe, k_factor = self._first_setting(lists, target)
+        nprobe, k_factor = self._first_guess(lists, target)
         advice, most = None, self._factory.lists or 1
         if target is not None:
             nprobe, k_factor = self._reach(lists, target, nprobe, k_factor)

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import json
+import zlib
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vqkit.codebook.in_index import packed_codebook, unpacked_codebook
 from vqkit.codebook.layers import Layers
 from vqkit.errors import InputError
-from vqkit.index.disk import ListsFile
-from vqkit.index.id_tables import Names, NumberSet, distinct
-from vqkit.index.settings import Settings
-from vqkit.index.storage import stored_ids
+from vqkit.index.store.disk import ListsFile
+from vqkit.index.store.id_tables import Names, NumberSet, distinct
+from vqkit.index.store.lists import stored_ids
+from vqkit.index.store.settings import Settings
+from vqkit.index.store.tuning import Tuning
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.index_file import IndexFile
 from vqkit.runtime.memory import Memory
 
 if TYPE_CHECKING:
+    from vqkit.codebook.book import Codebook
     from vqkit.codebook.codec import Codec
 
 _HOLDING_REMEDY = "Keep its lists on disk, or use shorter codes"
@@ -35,13 +40,15 @@ class Stored:
         self,
         index: Any,
         settings: Settings,
-        names: Names | Array | None = None,
-        lists_file: ListsFile | None = None,
+        names: Names | None,
+        lists_file: ListsFile | None,
+        codebook: Codebook | None = None,
+        tuning: Tuning | None = None,
     ) -> None:
-        self.settings, self.lists_file = settings, lists_file
-        self.names = Names(names.tolist()) if isinstance(names, np.ndarray) else names
+        self.settings, self.names, self.lists_file = settings, names, lists_file
+        self._codebook, self._tuning = codebook, tuning
         self.parts: dict[str, bytes] = {}
-        """The codebook and the tuning, as a file keeps them."""
+        """The codebook and the tuning, as a file keeps them. They are unpacked when needed."""
         self.mapped: IndexFile | None = None
         """The file whose pages the index lies in. Its bytes haven't been checked."""
         self.versions: dict[Path, tuple[int, ...]] = {}
@@ -69,17 +76,43 @@ class Stored:
             raise InputError("vqkit didn't build this index and can't update it. Use index.faiss.")
         return Codec(self.layers, self.settings.parallel_error)
 
-    def as_hits(self, values: Array, numbers: Array) -> tuple[Array, Array]:
-        """What faiss found, as similarities under cosine and with the users' ids."""
-        if self.settings.ranked_by_l2:
-            values = 1 - values / 2
-        return values, numbers if self.names is None else self.names.at(numbers)
+    def codebook(self) -> Codebook | None:
+        if self._codebook is None and (data := self.parts.get("codebook")):
+            from vqkit.codebook.book import Codebook
+
+            self._codebook = Codebook(**vars(unpacked_codebook(data, self.layers)))
+        return self._codebook
+
+    def tuning(self) -> Tuning | None:
+        if self._tuning is None and (data := self.parts.get("tuning")):
+            self._tuning = Tuning(**json.loads(zlib.decompress(data)))
+        return self._tuning
+
+    def all_parts(self) -> dict[str, Any]:
+        """What a file holds besides faiss's part."""
+        if self._codebook is not None and "codebook" not in self.parts:
+            self.parts["codebook"] = packed_codebook(self._codebook, self.layers)
+        if self._tuning is not None and "tuning" not in self.parts:
+            text = json.dumps(asdict(self._tuning), default=lambda value: value.tolist())
+            self.parts["tuning"] = zlib.compress(text.encode())
+        return {**({} if self.names is None else self.names.parts()), **self.parts}
+
+    @classmethod
+    def of_parts(
+        cls, index: Any, settings: Settings, parts: dict[str, Any], lists_file: ListsFile | None
+    ) -> Stored:
+        stored = cls(index, settings, Names.in_parts(parts), lists_file)
+        stored.parts = {key: bytes(parts[key]) for key in ("codebook", "tuning") if key in parts}
+        return stored
 
     def rows(self) -> int:
         """The number of rows. They are counted again if plain faiss has added or removed any."""
         if self._counted != self.layers.core.ntotal:
             self.recount()
         return self.settings.rows
+
+    def has_copies(self) -> bool:
+        return bool(self.rows() < self.layers.core.ntotal)
 
     def recount(self) -> None:
         numbers, entries = distinct(stored_ids(self.layers)), self.layers.core.ntotal

@@ -1,4 +1,4 @@
-"""Putting codes into faiss's containers, and taking them out.
+"""Putting codes into faiss's inverted lists, and taking them out.
 
 Kernels are imported where they are used, since searching never needs the compiler.
 """
@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from vqkit.codebook.layers import Layers, vector_view
-from vqkit.index.disk import ListsFile
-from vqkit.runtime.arrays import Array, read_only, row_blocks, spans
-from vqkit.runtime.faiss_loader import load_faiss
+from vqkit.index.store.disk import ListsFile
+from vqkit.index.store.id_filter import IdFilter
+from vqkit.runtime.arrays import Array, read_only, spans
+from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
 from vqkit.runtime.memory import give_back
 from vqkit.runtime.run import Run
 
@@ -21,9 +22,7 @@ REGROWN_BYTES = 1 << 24
 """About the most of the lists that is held twice while they grow."""
 
 _SHORT_LIST_BYTES = 1 << 14
-_BLOCK_ROWS = 32
-_MOST_FLAGS = 1 << 26
-_GOLDEN = 0x61C8864680B583EB  # 2^64 over the golden ratio squared, for Fibonacci hashing
+_SHORT_LIST_ROWS = 512  # faiss reads as many ids in the time that Python takes to find a list
 
 
 def _for_lists(method: str, lists: Any, *arguments: Iterable[int]) -> Iterator[Any]:
@@ -62,50 +61,6 @@ def stored_ids(layers: Layers) -> Array:
     if layers.has_lists:
         return np.concatenate(list_ids(layers.core))
     return np.arange(layers.core.ntotal)
-
-
-class Chosen:
-    """Some of faiss's ids, to pick out among many.
-
-    Small ids each have a flag. Large ones share flags by a hash, and are then searched for.
-    """
-
-    def __init__(self, numbers: Array) -> None:
-        self.numbers = np.ascontiguousarray(numbers, np.int64)
-        if (largest := int(numbers.max(initial=0))) < _MOST_FLAGS:
-            self.factor, self.shift, self.flags = 1, 0, np.zeros(largest + 2, bool)
-            self.flags[numbers] = True
-        else:
-            bits = min(26, max(16, len(numbers).bit_length() + 5))
-            self.factor, self.shift, self.flags = _GOLDEN, 64 - bits, np.zeros(1 << bits, bool)
-            self.numbers = np.sort(self.numbers)
-            self.flags[self._hashed(self.numbers)] = True
-
-    def _hashed(self, ids: Array) -> Array:
-        return (ids.view(np.uint64) * np.uint64(self.factor) >> np.uint64(self.shift)).view(
-            np.int64
-        )
-
-    def among(self, ids: Array) -> Array:
-        """Which of these ids are chosen."""
-        if self.factor == 1:
-            return self.flags.take(ids, mode="clip")
-        found: Array = self.flags.take(self._hashed(ids))
-        likely = ids[found]
-        found[found] = (
-            self.numbers.take(np.searchsorted(self.numbers, likely), mode="clip") == likely
-        )
-        return found
-
-    def bits(self) -> Array:
-        """The flags, packed so that they stay in the cache."""
-        return np.packbits(self.flags, bitorder="little")
-
-    def selector(self) -> Any:
-        faiss = load_faiss()
-        if self.factor == 1:
-            return faiss.IDSelectorBitmap(self.bits())
-        return faiss.IDSelectorBatch(self.numbers)
 
 
 class ListWriter:
@@ -167,7 +122,7 @@ def growing_lists(core: Any, added: Array, run: Run) -> Iterator[ListWriter]:
 
 @contextmanager
 def rewriting_lists(
-    core: Any, added: Array, gone: Chosen | None, file: ListsFile
+    core: Any, added: Array, gone: IdFilter | None, file: ListsFile
 ) -> Iterator[ListWriter]:
     """The same for lists on disk, which are written anew, and without the ids that are `gone`."""
     view, old = load_faiss().rev_swig_ptr, core.invlists
@@ -184,10 +139,20 @@ def rewriting_lists(
     core.ntotal = int(sizes.sum() + added.sum())
 
 
-def remove_from_lists(
-    core: Any, gone: Chosen, threads: int, first: int = 2**63 - 1, numbers: Array | None = None
+def remove_from_lists(core: Any, gone: IdFilter, threads: int) -> None:
+    """Remove the entries with these ids."""
+    slowness = 1 + isinstance(core, load_faiss().IndexIVFFastScan)
+    if core.ntotal * slowness < _SHORT_LIST_ROWS * core.nlist:
+        with serial_faiss():
+            core.remove_ids(gone.selector())
+    else:
+        remove_and_renumber(core, gone, threads)
+
+
+def remove_and_renumber(
+    core: Any, gone: IdFilter, threads: int, first: int = 2**63 - 1, numbers: Array | None = None
 ) -> None:
-    """Remove the entries with these ids, in one pass that also gives others their lasting ids.
+    """The same on our threads, in one pass that also gives other entries their lasting ids.
 
     Those from `first` up get the `numbers`, and a negative one is inverted.
     """
@@ -235,74 +200,3 @@ def without_direct_map(layers: Layers) -> Iterator[None]:
         core.set_direct_map_type(core.direct_map.Hashtable)
         if layers.string_ids:
             layers.mark_lists()
-
-
-class FlatStore:
-    """The codes of an index without lists, by their places."""
-
-    def __init__(self, index: Any) -> None:
-        self._index = index
-        self._in_blocks = isinstance(index, load_faiss().IndexFastScan)
-
-    def resize(self, count: int) -> None:
-        index, old = self._index, self._index.codes.size()
-        held = -(-count // _BLOCK_ROWS) * _BLOCK_ROWS if self._in_blocks else count
-        index.codes.resize(held * index.code_size)
-        index.ntotal = count
-        if self._in_blocks:
-            index.ntotal2 = held
-            if index.codes.size() > old:
-                vector_view(index.codes)[old:] = 0
-        if hasattr(index, "clear_l2norms"):
-            index.clear_l2norms()
-
-    @contextmanager
-    def growing(self, count: int) -> Iterator[int]:
-        """Room for more rows, from the place that it yields. A failure takes it back."""
-        old = self._index.ntotal
-        try:
-            self.resize(old + count)
-            yield old
-        except BaseException:
-            self.resize(old)
-            raise
-
-    def put(self, places: Array | slice, codes: Array) -> None:
-        held = vector_view(self._index.codes)
-        if self._in_blocks:
-            from vqkit.kernels.blocks import put_in_blocks
-
-            put_in_blocks(held, np.r_[places], read_only(codes))
-        else:
-            held.reshape(-1, self._index.code_size)[places] = codes
-
-    def move(self, sources: Array, targets: Array) -> None:
-        size = self._index.code_size
-        for part in row_blocks(len(sources), size):
-            held = vector_view(self._index.codes)
-            if self._in_blocks:
-                from vqkit.kernels.blocks import take_from_blocks
-
-                codes = np.empty((part.stop - part.start, size), np.uint8)
-                take_from_blocks(held, sources[part], codes)
-            else:
-                codes = held.reshape(-1, size)[sources[part]]
-            self.put(targets[part], codes)
-
-
-def remove_places(layers: Layers, places: Array, threads: int) -> None:
-    """Remove rows from an index that numbers them in order. The last rows fill their places."""
-    ids, gone = vector_view(layers.id_map), Chosen(places)
-    left = len(ids) - len(places)
-    holes, last = places[places < left], np.arange(left, len(ids))
-    movers = last[~gone.among(last)]
-    if layers.has_lists:
-        last[movers - left] = holes
-        remove_from_lists(layers.core, gone, threads, left, last)
-    for index in (layers.exact, None if layers.has_lists else layers.core):
-        if index is not None:
-            store = FlatStore(index)
-            store.move(movers, holes)
-            store.resize(left)
-    ids[holes] = ids[movers]
-    layers.id_map.resize(left)

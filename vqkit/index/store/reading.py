@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -11,26 +10,15 @@ from typing import Any
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.layers import Layers, disk_lists
 from vqkit.errors import InputError, reading
-from vqkit.index.disk import ListsFile, require_disk_lists
-from vqkit.index.id_tables import Names
-from vqkit.index.settings import Settings
-from vqkit.index.stored import Stored
+from vqkit.index.store.disk import ListsFile, require_disk_lists
+from vqkit.index.store.id_tables import Names
+from vqkit.index.store.settings import Settings
+from vqkit.index.store.stored import Stored
+from vqkit.runtime.arrays import Array
 from vqkit.runtime.faiss_loader import serial_faiss
 from vqkit.runtime.index_file import IndexFile
 from vqkit.runtime.memory import Memory
 from vqkit.runtime.output import PathLike
-
-_SMALL_PARTS = 6000  # bytes: the record, the tuning and a codebook without its tables
-
-
-def extra_bytes(dim: int, lists: int, names: Sequence[str] | None, own_centers: bool) -> int:
-    """What a file holds after faiss's part, a little rounded up.
-
-    A codebook needs its `own_centers` if faiss's are scaled, shifted or rotated.
-    """
-    text = 0 if names is None else len("".join(names).encode(errors="surrogatepass"))
-    offsets = 0 if names is None else 4 * len(names)
-    return text + offsets + lists * (4 + 4 * dim * own_centers) + 16 * dim + _SMALL_PARTS
 
 
 def released_names_path(path: Path) -> Path:
@@ -83,9 +71,8 @@ def _read(file: IndexFile, memory: Memory, mapped: bool) -> Stored:
         foreign_lists.prefetch_nthread, in_pages = 0, False
         lists_file = ListsFile.of(Path(foreign_lists.filename))
 
-    parts: dict[str, Any] = file.parts(in_pages)
-    names = _released_names(file.path, record, memory) or Names.in_parts(parts)
-    if names is None and (
+    parts = file.parts(in_pages) | _released_names(file.path, record, memory)
+    if Names.in_parts(parts) is None and (
         layers.string_ids or (not record and released_names_path(file.path).exists())
     ):
         raise InputError(
@@ -97,8 +84,7 @@ def _read(file: IndexFile, memory: Memory, mapped: bool) -> Stored:
     settings = Settings(**record.get("settings", foreign))
     if record.get("format_version") == 1 and settings.factory is not None:
         settings = replace(settings, factory=str(Factory.parse_stored(settings.factory)))
-    stored = Stored(index, settings, names, lists_file)
-    stored.parts = {name: bytes(parts[name]) for name in ("codebook", "tuning") if name in parts}
+    stored = Stored.of_parts(index, settings, parts, lists_file)
     stored.mapped = file if in_pages else None
     if not mapped:  # the table would be each process's own, and is slow to make
         layers.precompute(memory)
@@ -123,41 +109,41 @@ def _open_lists(source: Path, record: dict[str, Any]) -> tuple[Path, ListsFile]:
     return path, lists_file
 
 
-def _released_names(source: Path, record: dict[str, Any], memory: Memory) -> Names | None:
+def _released_names(source: Path, record: dict[str, Any], memory: Memory) -> dict[str, Array]:
+    """The string ids of format 1, as the parts that hold them now."""
     if "ids_checksum" not in record:
-        return None
+        return {}
     path = _companion(released_names_path(source), source, "string ids")
     size = source.stat().st_size + 4 * path.stat().st_size + 100 * record["settings"]["next_id"]
     memory.require(size, f"holding {source}")
     if zlib.crc32(text := path.read_bytes()) != record["ids_checksum"]:
         raise InputError(f"{path} is damaged, or holds the ids of another index")
-    return Names(json.loads(text))
+    return Names(json.loads(text)).parts()
 
 
 def pickled(stored: Stored) -> tuple[Any, ...]:
     """All that it holds, lists on disk too, as plain data for `unpickled`."""
     stored.check()
     stored.rows()
-    names = {} if stored.names is None else stored.names.parts()
+    parts = {name: bytes(part) for name, part in stored.all_parts().items()}
     turn = nullcontext() if stored.lists_file is None else stored.lists_file.turn
     with turn, serial_faiss() as faiss:
         return (
             faiss.serialize_index(stored.index),
             stored.settings,
-            {name: bytes(part) for name, part in names.items()},
+            parts,
             None if stored.lists_file is None else stored.lists_file.read(),
-            dict(stored.parts),
             dict(stored.versions),
         )
 
 
 def unpickled(state: tuple[Any, ...]) -> Stored:
-    data, settings, names, lists, parts, versions = state
+    data, settings, parts, lists, versions = state
     with serial_faiss() as faiss:
         flags = 0 if lists is None else faiss.IO_FLAG_SKIP_IVF_DATA
         index = faiss.deserialize_index(data, flags)
     core = Layers.of(index, with_ids=False).core
     lists_file = None if lists is None else ListsFile.holding(lists, core)
-    stored = Stored(index, settings, Names.in_parts(names), lists_file)
-    stored.parts, stored.versions = parts, versions
+    stored = Stored.of_parts(index, settings, parts, lists_file)
+    stored.versions = versions
     return stored

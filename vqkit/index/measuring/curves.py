@@ -54,11 +54,13 @@ class CodeCurve(NamedTuple):
         return cls(hits, np.minimum(1, found / max(listed, 1e-9)))
 
 
-class Setting(NamedTuple):
+class Effort(NamedTuple):
+    """How hard a search works, and what that is expected to give."""
+
     nprobe: int
     hits: int
     recall: float
-    cost: float
+    time: float
 
 
 def nearly_all(target: float) -> float:
@@ -114,16 +116,16 @@ def deep_probes(
         depth *= 8
 
 
-def best_setting(
+def least_effort(
     lists: ListCurve,
     codes: CodeCurve,
     target: float,
-    cost: Callable[[Array, Array, Array], Array],
+    time: Callable[[Array, Array, Array], Array],
     whole: bool = True,
-) -> Setting:
-    """The cheapest that reaches the target or, if none does, that comes within 1% of the best.
+) -> Effort:
+    """The quickest that reaches the target or, if none does, that comes within 1% of the best.
 
-    `cost` takes nprobe, the rows read and the hits kept. nprobe needn't be `whole` where the real
+    `time` takes nprobe, the rows read and the hits kept. nprobe needn't be `whole` where the real
     centers are yet to be trained, since the luck of rounding won't carry over to them.
     """
     counts = np.arange(1, len(lists.recall) + 1)
@@ -132,7 +134,7 @@ def best_setting(
     held, rows = (np.interp(nprobes, counts, values) for values in lists)
     recalls = held * codes.recall
     wanted = target if recalls.max() >= target else 0.99 * recalls.max()
-    costs = np.where(recalls >= wanted, cost(nprobes, rows, codes.hits), np.inf)
-    line, column = np.unravel_index(costs.argmin(), costs.shape)
-    found = float(recalls[line, column]), float(costs[line, column])
-    return Setting(round(nprobes[line, 0]), int(codes.hits[column]), *found)
+    times = np.where(recalls >= wanted, time(nprobes, rows, codes.hits), np.inf)
+    line, column = np.unravel_index(times.argmin(), times.shape)
+    found = float(recalls[line, column]), float(times[line, column])
+    return Effort(round(nprobes[line, 0]), int(codes.hits[column]), *found)

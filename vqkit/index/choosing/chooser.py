@@ -11,27 +11,23 @@ from vqkit.codebook.codes.flat import FlatCodes
 from vqkit.codebook.codes.scalar import ScalarCodes
 from vqkit.codebook.factory import Factory
 from vqkit.errors import InputError
-from vqkit.index.candidates import Candidates, list_counts
-from vqkit.index.curves import CodeCurve
-from vqkit.index.planning import Design, Plan, Planner
-from vqkit.index.survey import Survey
-from vqkit.index.trials import Coding, Trials
-from vqkit.index.tuning import Alternative
+from vqkit.index.choosing.candidates import Candidates, list_counts
+from vqkit.index.choosing.coding import Coding, good_codings
+from vqkit.index.choosing.planning import Design, Plan, Planner
+from vqkit.index.choosing.trials import Trials
+from vqkit.index.measuring.curves import CodeCurve
+from vqkit.index.measuring.survey import Survey
+from vqkit.index.store.tuning import Alternative
 from vqkit.index.wishes import SPILLS, Wishes
 from vqkit.runtime.memory import format_size
 
-_CLEAR_GAIN = 0.03  # in cost; the trials' noise is about this large
+_CLEAR_GAIN = 0.03  # in time; the trials' noise is about this large
 _COPIES_GAIN = 0.08  # that copies must bring, since the model leaves out dropping the repeats
 _RECALL_STEP = 0.005  # likewise in recall
 _CENTERS_SHARE = 0.05  # of max_size, above which fewer lists may leave room for better codes
 _TIGHT_CENTERS_SHARE = 0.025  # the same where the recall falls short, for one more halving
 
 Order = Callable[[Plan], tuple[int, float]]
-
-
-def default_lists(count: int) -> int:
-    """The power of two nearest to 4√n, with at least 64 rows in a list. It suits Flat codes."""
-    return 1 << min(round(math.log2(4 * math.sqrt(count))), max(0, (count // 64).bit_length() - 1))
 
 
 class Chooser:
@@ -108,13 +104,10 @@ class Chooser:
         design, lists = chosen.design, [chosen.factory.lists]
         tried = (plan for plan in self._tried.values() if plan.design != design)
         others = sorted(filter(self.reaches, tried), key=self._by_speed)[:3]
-        curve, spills = (
-            self.planner.code_curve(design, *lists),
-            SPILLS[:1] if chosen.spill else SPILLS[1:],
-        )
-        others += sorted(
-            self.planner.plans(design, curve, lists, spills, None), key=self._by_speed
-        )[:1]
+        curve = self.planner.code_curve(design, *lists)
+        spills = SPILLS[:1] if chosen.spill else SPILLS[1:]
+        respilled = self.planner.plans(design, curve, lists, spills, None)
+        others += sorted(respilled, key=self._by_speed)[:1]
         if design.refine == FlatCodes():
             smaller = Design(design.coding, ScalarCodes())
             others += self.planner.plans(smaller, curve, lists, [chosen.spill], None)
@@ -123,17 +116,17 @@ class Chooser:
                 str(plan.factory),
                 plan.spill,
                 plan.size,
-                round(plan.setting.recall, 3),
-                round(chosen.setting.cost / plan.setting.cost, 2),
+                round(plan.effort.recall, 3),
+                round(chosen.effort.time / plan.effort.time, 2),
             )
             for plan in sorted(dict.fromkeys(others), key=self._by_speed)
         )
 
     def _shortfall(self, plan: Plan) -> int:
-        return max(0, math.ceil((self._wishes.target - plan.setting.recall) / _RECALL_STEP))
+        return max(0, math.ceil((self._wishes.target - plan.effort.recall) / _RECALL_STEP))
 
     def _by_speed(self, plan: Plan) -> tuple[int, float]:
-        return self._shortfall(plan), plan.setting.cost * (1 + _COPIES_GAIN * bool(plan.spill))
+        return self._shortfall(plan), plan.effort.time * (1 + _COPIES_GAIN * bool(plan.spill))
 
     def _by_size(self, plan: Plan) -> tuple[int, float]:
         return self._shortfall(plan), plan.size
@@ -150,9 +143,9 @@ class Chooser:
             best = self._descend(ladder, order, limit, best)
         is_content = best is not None and self.reaches(best) and order == self._by_speed
         if wishes.max_size is not None and (wishes.on_disk or not is_content):
-            for by_l2 in self._rankings:
+            for way in self._ways:
                 for factories in self._candidates.compact():
-                    best = self._descend(self._ladder(factories, by_l2, None), order, limit, best)
+                    best = self._descend(self._ladder(factories, way, None), order, limit, best)
         return best
 
     def _descend(
@@ -194,9 +187,9 @@ class Chooser:
             self._tried[design] = plan
         return plan
 
-    def _ladder(self, factories: list[Factory], by_l2: bool, refine: Codes | None) -> list[Design]:
-        anisotropic = self._space.inner_product and not by_l2 and self._anisotropy_pays
-        return [Design(Coding(factory, by_l2, anisotropic), refine) for factory in factories]
+    @staticmethod
+    def _ladder(factories: list[Factory], way: Coding, refine: Codes | None) -> list[Design]:
+        return [Design(replace(way, factory=factory), refine) for factory in factories]
 
     def _quick_ladders(self, smallest_first: bool) -> Iterator[list[Design]]:
         """The likeliest come first, so that the others can be ruled out untried."""
@@ -204,35 +197,27 @@ class Chooser:
         yield [Design(Coding(Factory()), None)]
         refines = [] if self._wishes.on_disk else candidates.refines(exact)
         # Under L2, residuals cost a table for each probed list. Under inner product they are free.
-        ways = [(False, True)] if self._space.inner_product else [(False, False), (False, True)]
-        ways += [(True, False), (True, True)] * (True in self._rankings)
-        for by_l2, residual in ways:
-            for refine in refines[::-1] if smallest_first else refines:
-                if not (by_l2 and refine == FlatCodes()):  # exact similarities are inner products
+        for way in self._ways[::-1]:
+            by_product = self._space.inner_product and not way.ranked_by_l2
+            for residual in (True,) if by_product else (False, True):
+                for refine in refines[::-1] if smallest_first else refines:
+                    if way.ranked_by_l2 and refine == FlatCodes():
+                        continue  # exact similarities are inner products
                     for factories in candidates.fast_scan(residual, refine is not None):
-                        yield self._ladder(factories, by_l2, refine)
-        for by_l2 in () if exact else self._rankings:
+                        yield self._ladder(factories, way, refine)
+        for way in [] if exact else self._ways:
             for codes in candidates.scalar():
-                yield [Design(Coding(Factory(codes=codes), by_l2), None)]
-
-    def _usual_recall(self, ranked_by_l2: bool = False, anisotropic: bool = False) -> float:
-        """How well typical codes rank. It tells which way of ranking suits the rows."""
-        if (usual := self._candidates.usual_fast_scan()) is None:
-            return 0.0
-        coding = Coding(usual, ranked_by_l2, anisotropic)
-        return float(self.trials.codes(coding, self.trials.first_lists).recall.sum())
+                yield [Design(Coding(Factory(codes=codes), way.ranked_by_l2), None)]
 
     @cached_property
-    def _anisotropy_pays(self) -> bool:
-        return self._usual_recall(anisotropic=True) > self._usual_recall()
-
-    @cached_property
-    def _rankings(self) -> tuple[bool, ...]:
-        """Whether codes are ranked by L2 though the distance is cosine: both ways, or only not."""
-        if not self._may_use_l2:
-            return (False,)
-        by_product = self._usual_recall(anisotropic=self._anisotropy_pays)
-        return (True, False) if self._usual_recall(ranked_by_l2=True) > by_product else (False,)
+    def _ways(self) -> list[Coding]:
+        """The ways of ranking that suit the rows, as typical codes show."""
+        usual, trials = self._candidates.usual_fast_scan(), self.trials
+        if usual is None or not self._space.inner_product:
+            return [Coding(Factory())]
+        return good_codings(
+            usual, self._may_use_l2, lambda way: trials.codes(way, trials.first_lists).recall.mean()
+        )
 
     def _nothing_fits(self) -> InputError:
         wishes, spill = self._wishes, self._wishes.spills[0]

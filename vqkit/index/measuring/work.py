@@ -104,7 +104,7 @@ def microseconds(work: dict[str, Any]) -> tuple[Any, Any]:
     return batch / 1000, alone / 1000
 
 
-def query_cost(
+def query_time(
     factory: Factory, shape: tuple[int, int], by_l2: bool, nprobe: Any, rows: Any, hits: Any
 ) -> Any:
     """What indexes are ranked by. A query alone takes about twice as long, so both count alike."""

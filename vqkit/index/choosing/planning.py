@@ -1,4 +1,4 @@
-"""Turning what the trials found into plans: an index, its size, and its cheapest setting."""
+"""Turning what the trials found into plans: an index, its size, and its quickest search."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -11,10 +11,11 @@ import numpy as np
 from vqkit.codebook.codes.base import Codes
 from vqkit.codebook.codes.flat import FlatCodes
 from vqkit.codebook.factory import Factory
-from vqkit.index.curves import CodeCurve, Setting, best_setting
-from vqkit.index.trials import Coding, Trials
+from vqkit.index.choosing.coding import Coding
+from vqkit.index.choosing.trials import Trials
+from vqkit.index.measuring.curves import CodeCurve, Effort, least_effort
+from vqkit.index.measuring.work import query_time
 from vqkit.index.wishes import Wishes
-from vqkit.index.work import query_cost
 
 _FEWEST_ROUTED_LISTS = 256  # fewer centers are compared sooner than a router makes its table
 _ROUTER_SUBVECTORS = range(8, 2049)  # fewer tell few centers apart, and more overflow their sums
@@ -32,7 +33,7 @@ class Plan(NamedTuple):
     factory: Factory
     spill: float
     size: int
-    setting: Setting
+    effort: Effort
 
 
 def routers(factory: Factory, dim: int) -> list[int]:
@@ -67,7 +68,7 @@ class Planner:
         limit: int | None,
         refine_loses: bool = True,
     ) -> Iterator[Plan]:
-        """The best setting for each number of lists and share of copies that fits."""
+        """The best plan for each number of lists and share of copies that fits."""
         wishes, trials, (coding, refine) = self._wishes, self._trials, design
         for count in sorted(lists):
             bare = replace(coding.factory, lists=count, refine=refine)
@@ -79,16 +80,14 @@ class Planner:
                     continue
                 found = trials.lists(count, spill)
                 nprobe = found.nprobe_for(wishes.target)
-                costs = {factory: self._cost(coding, factory, spill) for factory in fitting}
+                times = {factory: self._time(coding, factory, spill) for factory in fitting}
                 typical = [
-                    cost(nprobe, found.rows[nprobe - 1], self._at) for cost in costs.values()
+                    time(nprobe, found.rows[nprobe - 1], self._at) for time in times.values()
                 ]
-                factory, kept = (
-                    fitting[int(np.argmin(typical))],
-                    self._kept(design, curve, refine_loses),
-                )
-                setting = best_setting(found, kept, wishes.target, costs[factory], whole=False)
-                yield Plan(design, factory, spill, wishes.size_of(factory, spill), setting)
+                factory = fitting[int(np.argmin(typical))]
+                kept = self._kept(design, curve, refine_loses)
+                effort = least_effort(found, kept, wishes.target, times[factory], whole=False)
+                yield Plan(design, factory, spill, wishes.size_of(factory, spill), effort)
 
     def _kept(self, design: Design, curve: CodeCurve, refine_loses: bool) -> CodeCurve:
         """The curve after re-ranking, or its first point if there is none."""
@@ -100,20 +99,20 @@ class Planner:
             share *= self._trials.refine_share(refine, coding.ranked_by_l2)
         return CodeCurve(curve.hits, curve.recall * share)
 
-    def _cost(self, coding: Coding, factory: Factory, spill: float) -> Callable[..., Any]:
+    def _time(self, coding: Coding, factory: Factory, spill: float) -> Callable[..., Any]:
         by_l2 = coding.ranked_by_l2 or not self._wishes.job.space.inner_product
         shape = len(self._wishes.job.vectors), self._wishes.dim
-        cost = partial(query_cost, factory, shape, by_l2)
+        time = partial(query_time, factory, shape, by_l2)
         if not spill:
-            return cost
+            return time
         # About half of the hits that have a copy come twice, and faiss is asked for twice as many.
-        return lambda nprobe, rows, hits: cost(
+        return lambda nprobe, rows, hits: time(
             nprobe, rows, np.maximum(hits * (1 + spill / 2), 2 * self._at)
         )
 
-    def cost_with_router(self, plan: Plan, router: int, more_probes: float = 1) -> float:
-        """A plan's cost with another router, which needs so many times the lists."""
-        nprobe, hits = plan.setting.nprobe, plan.setting.hits
+    def time_with_router(self, plan: Plan, router: int, more_probes: float = 1) -> float:
+        """A plan's time with another router, which needs so many times the lists."""
+        nprobe, hits = plan.effort.nprobe, plan.effort.hits
         rows = self._trials.lists(plan.factory.lists, plan.spill).rows[nprobe - 1]
-        cost = self._cost(plan.design.coding, replace(plan.factory, router=router), plan.spill)
-        return float(cost(nprobe * more_probes, rows * more_probes, hits))
+        time = self._time(plan.design.coding, replace(plan.factory, router=router), plan.spill)
+        return float(time(nprobe * more_probes, rows * more_probes, hits))

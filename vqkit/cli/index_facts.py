@@ -1,9 +1,10 @@
-"""Showing how well an index searches: what its build measured, and its speed on this machine."""
+"""What the commands say about an index: its size, its recall, and its speed on this machine."""
 
 from __future__ import annotations
 
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,7 +17,20 @@ if TYPE_CHECKING:
 _MOST_QUERIES, _ENOUGH_SECONDS = 2048, 0.05
 
 
-def queries_a_second(index: Index, k: int) -> int | None:
+def index_facts(index: Index, path: str) -> dict[str, Any]:
+    sizes = index.list_sizes
+    return {
+        "factory": index.factory,
+        "distance": index.distance,
+        "rows": len(index),
+        "copies": None if sizes is None else int(sizes.sum()) - len(index) or None,
+        "largest_list": None if sizes is None else int(sizes.max()),
+        "file_bytes": Path(path).expanduser().stat().st_size,
+        "nprobe": index.nprobe,
+    }
+
+
+def _queries_a_second(index: Index, k: int) -> int | None:
     """On one core, for a batch of the index's own rows. It is timed, so it is never stored."""
     with suppress(InputError):  # faiss can't decode every kind of code
         ids = index.ids
@@ -32,14 +46,14 @@ def queries_a_second(index: Index, k: int) -> int | None:
 
 def tuning_facts(index: Index) -> dict[str, Any]:
     if (tuning := index.tuning) is None:
-        return {"queries_a_second": queries_a_second(index, 10)}
+        return {"queries_a_second": _queries_a_second(index, 10)}
     return {
         "k_factor": tuning.k_factor,
         "recall": tuning.recall,
         "recall_at": tuning.recall_at,
         "queries": tuning.queries,
         "measured_on": tuning.measured_on,
-        "queries_a_second": queries_a_second(index, tuning.recall_at),
+        "queries_a_second": _queries_a_second(index, tuning.recall_at),
         "advice": tuning.advice,
         "curve": [point._asdict() for point in tuning.curve],
         "alternatives": [other._asdict() for other in tuning.alternatives],

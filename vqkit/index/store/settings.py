@@ -18,6 +18,8 @@ class Settings:
     parallel_error: float | None = None
     ranked_by_l2: bool = False
     """As in the codebook, which adding and searching needn't open."""
+    recall_at: int = 1
+    """The number of hits that its search was tuned for, where that is known."""
     built_rows: int | None = None
     """The rows that it was built with. Format 1 didn't keep them."""
     built_imbalance: float = 1.0

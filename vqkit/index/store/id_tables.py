@@ -22,12 +22,12 @@ def _bisect(ordered: Array, numbers: Array) -> Array:
     """The place of each number in a sorted array, or any place for one that isn't there."""
     last = len(ordered) - 1
     if len(numbers) < _MANY_NUMBERS:
-        return np.searchsorted(ordered, numbers).clip(max=last)
+        return np.minimum(np.searchsorted(ordered, numbers), last)
     # searchsorted waits for memory at each step. With all in step, those waits overlap.
     places = np.zeros(len(numbers), np.int64)
     for power in reversed(range(last.bit_length())):
         places += (ordered.take(places + (1 << power), mode="clip") <= numbers) << power
-    return places.clip(max=last)
+    return np.minimum(places, last)
 
 
 class NumberSet:
@@ -43,7 +43,7 @@ class NumberSet:
             return numbers, np.zeros(len(numbers), bool)
         last = len(self._ordered) - 1
         is_dense = self._ordered[last] == last
-        places = numbers.clip(max=last) if is_dense else _bisect(self._ordered, numbers)
+        places = np.minimum(numbers, last) if is_dense else _bisect(self._ordered, numbers)
         found = numbers <= last if is_dense else self._ordered[places] == numbers
         return places, found & self._alive[places]
 
@@ -79,6 +79,11 @@ def _encoded(names: Sequence[str]) -> tuple[Array, Array]:
     offsets = np.zeros(len(names) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, pieces), np.int64, len(names)), out=offsets[1:])
     return np.frombuffer(text, np.uint8), offsets
+
+
+def stored_bytes(names: Sequence[str]) -> int:
+    """What string ids take in a file."""
+    return len("".join(names).encode(errors=_ERRORS)) + 4 * len(names)
 
 
 def _appended(array: Array, used: int, values: Array) -> Array:

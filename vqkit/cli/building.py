@@ -1,7 +1,6 @@
 """The command `build`."""
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -10,32 +9,14 @@ import vqkit
 from vqkit.cli.flags import (
     data_argument,
     data_options,
+    ids_option,
     k_or_factory,
     output_option,
     training_options,
 )
+from vqkit.cli.index_facts import index_facts, show_choices, tuning_facts
 from vqkit.cli.opening import open_data, refuse_table_name
 from vqkit.cli.reporting import report, stopwatch
-from vqkit.cli.tunings import show_choices, tuning_facts
-
-ids_option = click.option(
-    "--ids",
-    metavar="COLUMN|FILE",
-    help="The rows' ids: a column, or a .npy or .txt file. By default, their numbers.",
-)
-
-
-def index_facts(index: "vqkit.Index", output: str) -> dict[str, Any]:
-    sizes = index.list_sizes
-    return {
-        "factory": index.factory,
-        "distance": index.distance,
-        "rows": len(index),
-        "copies": None if sizes is None else int(sizes.sum()) - len(index) or None,
-        "largest_list": None if sizes is None else int(sizes.max()),
-        "file_bytes": Path(output).expanduser().stat().st_size,
-        "nprobe": index.nprobe,
-    }
 
 
 def _share_or_auto(text: str) -> float | str:
@@ -90,25 +71,23 @@ def build(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Build a faiss index of DATA: by default, the fastest for --recall and --max-size."""
+    """Build a faiss index of DATA.
+
+    By default it is the fastest that reaches --recall within --max-size.
+    """
     from vqkit.cli import plots
     from vqkit.runtime.output import check_output
 
     wanted = k_or_factory(k, factory)
     refuse_table_name(output, "an index", ".faiss")
-    plots.check_plot(plot)
-    if plot is not None:
-        check_output(plot, [output])
+    plots.check_plot(plot, output)
     seconds = stopwatch()
     target = check_output(
         output, filter(None, [options["codebook"], options["queries"], options["init"]])
     )
     vectors = open_data(data, options, [output, plot], options["ids"])
     index = vqkit.build(
-        vectors,
-        wanted,
-        on_disk=target.parent if on_disk == "" else on_disk,
-        **options,
+        vectors, wanted, on_disk=target.parent if on_disk == "" else on_disk, **options
     )
     index.save(output)
     tuning = index.tuning

@@ -1,6 +1,7 @@
 """Deciding which lists each row goes in: its nearest, perhaps a second, and never a full one."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,14 +15,20 @@ from vqkit.engine.neighbors import Neighborhood, list_gaps, neighbor_lists
 from vqkit.engine.scorer import Scorer
 from vqkit.engine.tiles import Tiles
 from vqkit.errors import InputError
+from vqkit.index.store.settings import Settings
 from vqkit.kernels.spill import scan_seconds
-from vqkit.runtime.arrays import Array
+from vqkit.runtime.arrays import Array, spans
+from vqkit.runtime.faiss_loader import serial_faiss
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import ArrayVectors, Vectors
+from vqkit.vectors.space import unit_rows
 from vqkit.vectors.views import Subset
 from vqkit.workers.local import Workers
 
-_SECOND_CANDIDATES = 1024
+FEW_ROWS = 128
+"""Up to here, asking faiss's quantizer is quicker than preparing for a batch."""
+
+_FEWEST_SECONDS, _MOST_SECONDS = 64, 1024  # near centers, among which a second list is chosen
 
 
 class Placement(NamedTuple):
@@ -30,6 +37,10 @@ class Placement(NamedTuple):
     """-1 for a row without a copy."""
     losses: Array | None = None
     """How poorly each row's second list serves it."""
+
+    def homes(self, rows: Array) -> list[Array]:
+        """These rows' first lists and, if there are copies, their second ones."""
+        return [lists[rows] for lists in self[:2] if lists is not None]
 
 
 @dataclass(frozen=True)
@@ -43,9 +54,8 @@ class _Seconds:
     @classmethod
     def of(cls, scorer: Scorer, centers: Array) -> "_Seconds":
         means = scorer.means_at(centers)
-        lists = neighbor_lists(
-            scorer, means, Neighborhood(min(_SECOND_CANDIDATES, max(64, (1 << 24) // len(means))))
-        ).lists
+        count = min(_MOST_SECONDS, max(_FEWEST_SECONDS, (1 << 24) // len(means)))
+        lists = neighbor_lists(scorer, means, Neighborhood(count)).lists
         return cls(scorer.table(means), lists, list_gaps(scorer, means, lists))
 
     def find(self, scorer: Scorer, labels: Array) -> tuple[Array, Array]:
@@ -101,6 +111,64 @@ def place_rows(codec: Codec, vectors: Vectors, with_seconds: bool, workers: Work
     return Placement(*columns)
 
 
+def place_few(codec: Codec, rows: Array, with_seconds: bool, run: Run) -> Placement:
+    """Like `place_rows`, without its work on all pairs of centers."""
+    task = partial(_place_by_quantizer, codec, with_seconds and len(codec.centers) > 1)
+    columns = zip(*run.map(task, [rows[part] for part in spans(len(rows), FEW_ROWS)]), strict=True)
+    return Placement(*(np.concatenate(parts) for parts in columns if parts[0] is not None))
+
+
+def _place_by_quantizer(codec: Codec, with_seconds: bool, rows: Array) -> Placement:
+    layers, core = codec.layers, codec.layers.core
+    points, count = layers.transform(rows), _FEWEST_SECONDS if with_seconds else 4
+    with serial_faiss():
+        near = core.quantizer.search(points, min(core.nlist, count))[1]
+    near = np.where(near < 0, near[:, :1].clip(0), near)
+    centers = codec.centers[near]
+    if layers.inner_product:
+        points = unit_rows(points)
+        centers = unit_rows(centers.reshape(-1, core.d)).reshape(centers.shape)
+    gaps, each = np.subtract(points[:, None], centers, dtype=np.float64), np.arange(len(rows))
+    distances = np.vecdot(gaps, gaps)
+    best = distances.argmin(axis=1)
+    firsts = near[each, best].astype(np.int32)
+    if not with_seconds:
+        return Placement(firsts)
+    # The loss of `scan_seconds`, which needs the gaps between all centers and their neighbors.
+    own = np.maximum(distances[each, best], 1e-30)[:, None]
+    losses = distances / own + np.square(np.vecdot(gaps, gaps[each, best, None]) / own)
+    losses[near == firsts[:, None]] = np.inf
+    best = losses.argmin(axis=1)
+    return Placement(firsts, near[each, best].astype(np.int32), losses[each, best])
+
+
+def within_limits(
+    placement: Placement,
+    settings: Settings,
+    copies: int,
+    room: Array | None,
+    codec: Codec,
+    vectors: Vectors,
+    run: Run,
+) -> tuple[Placement, Settings]:
+    """Keep to each list's `room` and to the spill share, given the `copies` held already."""
+    count = len(vectors)
+    if room is not None:
+        left = room - np.bincount(placement.firsts, minlength=len(room))
+        if left.min() < 0:
+            require_room(count, int(room.sum()), settings.max_list_size or 0, len(room))
+            _fit_into(placement.firsts, room, codec.label_view(vectors), codec.label_centers, run)
+        room = room - np.bincount(placement.firsts, minlength=len(room))
+    if placement.seconds is None:
+        return placement, settings
+    allowed = int(settings.spill * (settings.rows + count)) - copies
+    # Later rows must be served as well by a copy as the first ones were.
+    below = math.inf if settings.spill_loss is None else settings.spill_loss
+    seconds, highest = _choose_copies(placement, max(0, allowed), below, room)
+    settings = replace(settings, spill_loss=settings.spill_loss or highest or None)
+    return Placement(placement.firsts, seconds), settings
+
+
 def _ranks_in_lists(lists: Array, priorities: Array) -> Array:
     """Each row's place among those of its list, from the least priority value."""
     order = np.lexsort((priorities, lists))
@@ -117,7 +185,7 @@ def require_room(count: int, room: int, cap: int, k: int) -> None:
         )
 
 
-def fit_into(lists: Array, room: Array, view: Vectors, centers: Array, run: Run) -> None:
+def _fit_into(lists: Array, room: Array, view: Vectors, centers: Array, run: Run) -> None:
     """Move rows out of lists that lack room. The rows of other lists stay in their nearest."""
     is_crowded = (np.bincount(lists, minlength=len(room)) > room)[lists]
     crowded = np.flatnonzero(is_crowded)
@@ -130,7 +198,7 @@ def fit_into(lists: Array, room: Array, view: Vectors, centers: Array, run: Run)
     lists[crowded] = vacant[Auction(rows, None, left[vacant], run).labels(centers[vacant])]
 
 
-def choose_copies(
+def _choose_copies(
     placement: Placement, most: int, below: float, room: Array | None
 ) -> tuple[Array, float]:
     """Second lists for the `most` rows that they serve best, with -1 for the others.

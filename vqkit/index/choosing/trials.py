@@ -5,7 +5,7 @@ judged in a small real index of each query's nearest rows, where farther ones st
 """
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -17,11 +17,19 @@ from vqkit.codebook.codes.product import ProductCodes
 from vqkit.codebook.codes.trainer import Trainer
 from vqkit.codebook.factory import Factory
 from vqkit.codebook.to_faiss import make_layers
-from vqkit.index.curves import CodeCurve, ListCurve, deep_probes, list_curve, nearly_all, probe
-from vqkit.index.lists import Placement, place_rows
+from vqkit.index.choosing.coding import Coding
+from vqkit.index.measuring.curves import (
+    CodeCurve,
+    ListCurve,
+    deep_probes,
+    list_curve,
+    nearly_all,
+    probe,
+)
+from vqkit.index.measuring.survey import Survey, take_rows
+from vqkit.index.placing import Placement, place_rows
 from vqkit.index.recall import Truth, in_lines
-from vqkit.index.searching import search
-from vqkit.index.survey import Survey, take_rows
+from vqkit.index.searching import as_one_index, search
 from vqkit.index.wishes import Wishes
 from vqkit.registry.plugins import installed
 from vqkit.runtime.arrays import Array
@@ -45,15 +53,6 @@ _MOST_VALUES = 12_000_000  # in any one set of rows, so that wide rows take no m
 _ROWS_PER_CENTER, _PASSES = 32, 4  # of trial centers
 _SIZING_ROWS = 3072  # to estimate the lists' sizes from
 _ROWS_PER_CODE, _CODE_PASSES = 128, 5
-
-
-@dataclass(frozen=True)
-class Coding:
-    """A transform and codes, without lists or re-ranking."""
-
-    factory: Factory
-    ranked_by_l2: bool = False
-    anisotropic: bool = False
 
 
 class Trials:
@@ -193,11 +192,8 @@ class Trials:
     def judge(self, book: Codebook) -> CodeCurve:
         """How well a codebook's codes rank the true neighbors, before any re-ranking."""
         bare = replace(book.parsed_factory, links=0, router=0, refine=None)
-        layers, (numbers, rows), few = (
-            make_layers(replace(book, parsed_factory=bare)),
-            self._rivals,
-            self._few,
-        )
+        layers = make_layers(replace(book, parsed_factory=bare))
+        (numbers, rows), few = self._rivals, self._few
         homes, nprobe, listed = self._homes(bare.lists) if bare.lists else (None, None, 1.0)
         codec = Codec(layers, book.parallel_error)
         codes = codec.with_lists(codec.codes(ArrayVectors(rows), self._run, homes), homes)
@@ -210,7 +206,7 @@ class Trials:
         most = int(CodeCurve.perfect(few.at).hits[-1])
         depth = min(most, 2 * few.near.shape[1] + 2 * most * len(rows) // len(self._job.vectors))
         queries = ArrayVectors(few.queries)
-        found = search(layers.assemble(), layers, queries, depth, False, self._run, nprobe)[1]
+        found = search(as_one_index(layers), queries, depth, False, self._run, nprobe)[1]
         found = np.where(found < 0, -3, numbers[found])
         counts = in_lines(found, few.near) + few.thinning * in_lines(found, few.far)
         return CodeCurve.of(in_lines(found, few.truth.ids), counts, few.at, listed)

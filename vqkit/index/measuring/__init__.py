@@ -1,0 +1,1 @@
+"""Measuring recall against true neighbors, and tuning a search to reach it."""
