@@ -1,9 +1,4 @@
-"""Contract checks for plugin authors. Call one from a pytest test; it raises if the plugin
-is at fault.
-
-def test_my_seeder():
-    vqkit.testing.check_seeder("my-seeder")
-"""
+"""Contract checks for plugin authors. Call one from a test: it raises if the plugin is at fault."""
 
 import warnings
 from collections.abc import Iterator
@@ -53,28 +48,17 @@ def _check_clustering(**plugins: Any) -> None:
     }
     for description, (data, k) in awkward.items():
         with _case(description):
-            _require(
-                np.isfinite(vqkit.cluster(data, k, **plugins).distortion),
-                "the distortion isn't finite",
-            )
+            result = vqkit.cluster(data, k, **plugins)
+            _require(np.isfinite(result.distortion), "the distortion isn't finite")
     weights = np.random.default_rng(1).uniform(0.1, 3, len(rows))
-    for distance in (
-        ("l2", "cosine", "inner-product")
-        if "distance" not in plugins
-        else (plugins.pop("distance"),)
-    ):
+    own = plugins.get("distance")
+    for distance in [own] if own else ["l2", "cosine", "inner-product"]:
         with _case(f"weighted rows under {distance}"):
             given = rows.copy()
-            one, other = (
-                vqkit.cluster(
-                    given, 4, distance=distance, weights=weights, seed=7, threads=threads, **plugins
-                )
-                for threads in (1, 3)
-            )
+            options: dict[str, Any] = plugins | {"distance": distance, "weights": weights}
+            one, other = (vqkit.cluster(given, 4, seed=7, threads=n, **options) for n in (1, 3))
             _require(np.array_equal(given, rows), "the caller's array was changed")
-            same = np.array_equal(one.labels, other.labels) and np.array_equal(
-                one.centers, other.centers
-            )
+            same = (one.labels == other.labels).all() and (one.centers == other.centers).all()
             _require(same, "one seed gave two results: use run.rng, and run.child in run.map")
 
 

@@ -336,3 +336,9 @@ def test_the_nan_that_pythons_json_writes_spoils_only_its_own_field(tmp_path):
     vectors = opened(tmp_path, "\n".join(map(json.dumps, records)), "a.jsonl")
     assert np.array_equal(vectors[:], ROWS)
     assert vectors.column("id").tolist() == list(range(500))
+
+
+def test_a_word_in_the_first_vector_drops_no_column(tmp_path):
+    records = [{"score": 0.5, "v": row} for row in [["n/a", 1.5], *ROWS[:, :2].tolist()]]
+    with pytest.raises(vqkit.InputError, match=r"row 0.*n/a"):
+        opened(tmp_path, "\n".join(map(json.dumps, records)), "a.jsonl")

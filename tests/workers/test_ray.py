@@ -50,9 +50,33 @@ def shards(tmp_path_factory):
     return folder
 
 
-def test_a_cluster_gives_the_local_bytes(address, shards, folder):
-    assert address.startswith("127.0.0.1:")
-    for place, options in (("here", []), ("there", ["--ray", address])):
+def test_the_manuals_commands_run(address, shards, folder):
+    page = (ROOT / "docs" / "scale.md").read_text(encoding="utf-8")
+    commands = [line for line in page.splitlines() if line.startswith("vqkit") and "--ray" in line]
+    for command in commands:
+        for written, ours in {
+            "/data/shards": shards,
+            65536: 20,
+            "PQ32": "PQ2",
+            "auto": address,
+        }.items():
+            command = command.replace(str(written), str(ours))
+        cli(*command.split()[1:])
+    assert vqkit.load_index("index.faiss").factory == "IVF20,PQ2"
+
+
+@pytest.fixture(scope="module")
+def joined(address):
+    """The address, with this process connected. Each new connection starts its workers anew."""
+    ray = pytest.importorskip("ray")
+    ray.init(address, log_to_driver=False, logging_level="ERROR")
+    yield address
+    ray.shutdown()
+
+
+def test_a_cluster_gives_the_local_bytes(joined, shards, folder):
+    assert joined.startswith("127.0.0.1:")
+    for place, options in (("here", []), ("there", ["--ray", joined])):
         cli(
             "train",
             shards,
@@ -85,17 +109,36 @@ def test_a_cluster_gives_the_local_bytes(address, shards, folder):
         )
 
 
-def test_an_array_travels_with_its_tasks(address):
+def test_an_array_travels_with_its_tasks(joined):
     rows = blobs(150_000)
     assert np.array_equal(
-        vqkit.cluster(rows, 30, ray=address).centers, vqkit.cluster(rows, 30).centers
+        vqkit.cluster(rows, 30, ray=joined).centers, vqkit.cluster(rows, 30).centers
     )
 
 
-def test_a_workers_fault_is_an_input_error(address, folder):
+def test_sparse_rows_give_the_local_bytes(joined):
+    matrix = pytest.importorskip("scipy.sparse").random(3000, 400, 0.02, "csr", random_state=0)
+    here, there = (
+        vqkit.cluster(matrix, 6, distance="cosine", sample=1000, ray=ray) for ray in (None, joined)
+    )
+    assert np.array_equal(here.centers, there.centers)
+    assert np.array_equal(here.labels, there.labels)
+    assert np.array_equal(here.codebook.assign(matrix, ray=joined), here.labels)
+
+
+def test_a_cap_gives_the_local_bytes(joined, folder):
+    np.save("rows.npy", blobs(6000))
+    here, there = (
+        vqkit.cluster("rows.npy", 10, max_cluster_size=620, ray=ray) for ray in (None, joined)
+    )
+    assert there.sizes.max() <= 620
+    assert np.array_equal(here.labels, there.labels)
+
+
+def test_a_workers_fault_is_an_input_error(joined, folder):
     np.save("bad.npy", np.vstack([blobs(500), np.full((1, 16), np.nan)]))
     with pytest.raises(vqkit.InputError, match=r"bad\.npy, row 500"):
-        vqkit.train("bad.npy", 4, ray=address)
+        vqkit.train("bad.npy", 4, ray=joined)
 
 
 def die_once(marker, block, run):
@@ -105,27 +148,12 @@ def die_once(marker, block, run):
     return block.load(run).sum(dtype=np.float64)
 
 
-def test_a_killed_worker_changes_nothing(address, shards, tmp_path):
+def test_a_killed_worker_changes_nothing(joined, shards, tmp_path):
     vectors, blocks = vqkit.open_vectors(shards), vqkit.spans(300_000, 50_000)
-    with vqkit.Run() as run, start_workers(run, address) as workers:
+    with vqkit.Run() as run, start_workers(run, joined) as workers:
         sums = list(workers.map_blocks(partial(die_once, tmp_path / "died"), vectors, blocks, ""))
     assert (tmp_path / "died").exists()
     assert sums == [vectors.read(rows).sum(dtype=np.float64) for rows in blocks]
-
-
-def test_the_manuals_commands_run(address, shards, folder):
-    page = (ROOT / "docs" / "scale.md").read_text(encoding="utf-8")
-    commands = [line for line in page.splitlines() if line.startswith("vqkit") and "--ray" in line]
-    for command in commands:
-        for written, ours in {
-            "/data/shards": shards,
-            65536: 20,
-            "PQ32": "PQ2",
-            "auto": address,
-        }.items():
-            command = command.replace(str(written), str(ours))
-        cli(*command.split()[1:])
-    assert vqkit.load_index("index.faiss").factory == "IVF20,PQ2"
 
 
 def test_a_lost_node_or_object_is_an_input_error_but_a_bug_is_not():

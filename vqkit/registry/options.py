@@ -15,6 +15,7 @@ Value = TypeVar("Value")
 Resolve = Callable[[str, str], Any]
 
 _NESTED = {Seeder: "seeder", Refiner: "refiner"}
+_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -24,11 +25,8 @@ def option(default: Value, help: str, least: float = -math.inf, most: float = ma
 
 
 def fields_of(plugin: Any) -> list[dataclasses.Field[Any]]:
-    return (
-        [f for f in dataclasses.fields(plugin) if f.init]
-        if dataclasses.is_dataclass(plugin)
-        else []
-    )
+    fields = dataclasses.fields(plugin) if dataclasses.is_dataclass(plugin) else ()
+    return [field for field in fields if field.init]
 
 
 def split_spec(spec: str) -> tuple[str, dict[str, str]]:
@@ -81,9 +79,7 @@ def _from_text(what: str, text: str, hint: Any, resolve: Resolve) -> Any:
     try:
         return _BOOLEANS[text.lower()] if kinds[0] is bool else kinds[0](text)
     except (KeyError, ValueError, TypeError):
-        wanted = {int: "a whole number", float: "a number", bool: "true or false"}.get(
-            kinds[0], kinds[0]
-        )
+        wanted = _TYPE_NAMES.get(kinds[0], kinds[0])
         raise InputError(f"{what} must be {wanted}, not {text!r}") from None
 
 

@@ -67,8 +67,5 @@ def _with_shared(text: str, names: list[str]) -> str:
         if name in _SHARED and f"    {name}: " not in own
     ]
     first = shared[: "data" in names and "    data: " not in own]
-    return (
-        before + heading + "\n".join([*first, own, *shared[len(first) :]]) + gap + after
-        if heading
-        else text
-    )
+    lines = "\n".join([*first, own, *shared[len(first) :]])
+    return before + heading + lines + gap + after if heading else text

@@ -25,9 +25,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = (), size: int = 0)
         raise InputError(f"can't write {path}: the folder {Path(path).parent} doesn't exist")
     if target.exists() and not target.is_file():
         raise InputError(f"can't write {path}: it is a folder or a device, not a file")
-    if not os.access(target.parent, os.W_OK) or (
-        target.exists() and not os.access(target, os.W_OK)
-    ):
+    if not all(os.access(place, os.W_OK) for place in (target.parent, target) if place.exists()):
         raise InputError(f"can't write {path}: permission denied")
     if target.exists() and any(os.path.exists(read) and target.samefile(read) for read in inputs):  # noqa: PTH110
         raise InputError(f"can't write {path}: it is also an input, which would be lost")

@@ -1,5 +1,4 @@
-"""What one job carries with it: its random generator, its threads, its memory limit and its
-progress bars."""
+"""One job's random generator, threads, memory limit and progress bars."""
 
 from __future__ import annotations
 
@@ -155,10 +154,8 @@ class Run:
         if work < 2 * _WORK_PER_TASK:
             return [slice(0, count)]
         most = 1 if self._in_task or self.threads == 1 else self.threads * per_thread
-        parts = max(
-            1,
-            min(count, max(min(most, int(work / _WORK_PER_TASK)), int(work / _MOST_WORK_PER_TASK))),
-        )
+        shared = min(most, int(work / _WORK_PER_TASK))
+        parts = max(1, min(count, max(shared, int(work / _MOST_WORK_PER_TASK))))
         return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
 
     @contextmanager

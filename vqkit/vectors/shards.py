@@ -39,9 +39,6 @@ class Shards(Vectors):
         self.grain = max(part.grain or 0 for part in parts) or None
         self.portable = all(part.portable for part in parts)
 
-    def _part_of(self, row: int) -> int:
-        return int(np.searchsorted(self._starts, row, "right")) - 1
-
     def _pieces(self, rows: Selection) -> Iterator[tuple[Vectors, Selection]]:
         return ((self._parts[n], piece) for n, piece in split_selection(self._starts, rows))
 
@@ -58,7 +55,7 @@ class Shards(Vectors):
         return rows if rows.is_thin else None
 
     def locate(self, row: int) -> str:
-        number = self._part_of(row)
+        number = int(np.searchsorted(self._starts, row, "right")) - 1
         return self._parts[number].locate(row - int(self._starts[number]))
 
     def column_parts(self, name: str) -> Iterator[Array]:

@@ -68,12 +68,10 @@ def row_values(vectors: Vectors, given: Any, what: str, memory: Memory) -> Array
         for part in vectors.column_parts(given):
             parts.append(part)
             rows += part.size
-            is_text = part.dtype == object
-            size += (
-                text_bytes(part.size, sum(map(len, map(str, part.flat))))
-                if is_text
-                else part.nbytes
-            )
+            if part.dtype == object:
+                size += text_bytes(part.size, sum(map(len, map(str, part.flat))))
+            else:
+                size += part.nbytes
             require(size * max(1, count / max(rows, 1)))  # as if the rest were like these
         values = join_values(parts)
     else:

@@ -14,11 +14,9 @@ from vqkit.vectors.values import row_values
 def normalized_weights(weights: Array) -> Array:
     """Float32 weights scaled by a power of two, so that the largest is near 1."""
     largest = float(weights.max())
-    return (
-        np.ldexp(weights, -np.frexp(largest)[1]).astype(np.float32)
-        if largest
-        else np.ones(len(weights), np.float32)
-    )
+    if not largest:
+        return np.ones(len(weights), np.float32)
+    return np.asarray(np.ldexp(weights, -np.frexp(largest)[1]), np.float32)
 
 
 def checked_weights(given: Any, vectors: Vectors, run: Run) -> Array | None:

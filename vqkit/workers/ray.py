@@ -1,7 +1,7 @@
 """Running the same tasks on a Ray cluster, whose workers read their own blocks."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,6 @@ def _run_task(task: Callable[..., Any], vectors: Vectors, rows: Selection, *per_
             return task(Subset(vectors, rows).held(run), run, *per_row)
         except InputError as error:
             return error  # to be raised as it is, and not retried
-
-
-def _load(vectors: Vectors, run: Run) -> Array:
-    return vectors.load(run)
 
 
 def _excerpt(vectors: Vectors, rows: Selection) -> Vectors:
@@ -59,8 +55,7 @@ class RayWorkers(Workers):
         title: str,
         *per_row: Any,
     ) -> Iterator[Value]:
-        jobs = ((rows, cut(per_row, rows)) for rows in blocks)
-        return self._in_order(task, vectors, jobs, title, len(blocks))
+        return self._in_order(task, vectors, [(rows, cut(per_row, rows)) for rows in blocks], title)
 
     def take(self, vectors: Vectors, ids: Array | None) -> Vectors:
         if not vectors.portable:
@@ -70,27 +65,24 @@ class RayWorkers(Workers):
         stretches = spans(len(vectors), max(1, _RESULT_BYTES // (4 * vectors.dim)))
         cuts = np.searchsorted(ids, [rows.stop for rows in stretches])
         parts = [part for part in np.split(ids, cuts) if len(part)]
-        blocks = self._in_order(
-            _load, vectors, ((part, []) for part in parts), "Sampling", len(parts)
-        )
-        return ArrayVectors(
-            collect(blocks, (len(ids), vectors.dim), np.float32, None), vectors.name
-        )
+        jobs = [(part, ()) for part in parts]
+        blocks = self._in_order(Vectors.load, vectors, jobs, "Sampling")
+        sample = collect(blocks, (len(ids), vectors.dim), np.float32, None)
+        return ArrayVectors(sample, vectors.name)
 
     def _in_order(
         self,
         task: Callable[..., Value],
         vectors: Vectors,
-        jobs: Iterable[tuple[Selection, list[Any]]],
+        jobs: Sequence[tuple[Selection, Sequence[Any]]],
         title: str,
-        count: int,
     ) -> Iterator[Value]:
         shared_task = self._ray.put(task)
         shared_vectors = self._ray.put(vectors) if vectors.portable else None
         window = max(2, 2 * int(self._ray.cluster_resources().get("CPU", 1)))
         pending: deque[Any] = deque()
         try:
-            with self.run.progress(title, count) as advance:
+            with self.run.progress(title, len(jobs)) as advance:
                 for rows, per_row in jobs:
                     source, selection = shared_vectors, rows
                     if source is None:  # rows that only this process has travel with the task

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow
-from pyarrow import compute, csv
+from pyarrow import csv
 
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
@@ -148,6 +148,8 @@ class TextTable(LineTable):
 
 def _trimmed(texts: Any, has_quotes: bool) -> Any:
     """Texts without the spaces around them, and the quotes that the parser was told to leave."""
+    from pyarrow import compute  # slow to import, and plain numbers don't need it
+
     texts = compute.ascii_trim_whitespace(texts)
     if has_quotes:
         inner = compute.replace_substring(compute.utf8_slice_codeunits(texts, 1, -1), '""', '"')

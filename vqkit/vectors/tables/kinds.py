@@ -160,6 +160,9 @@ def _kind_of_lists(cells: Sequence[Any]) -> Kind:
     filled = [array for array in arrays if array.ndim]
     if not filled:
         return Kind.OTHER
+    numeric = [array for array in filled if array.dtype.kind == "f"]
+    if 2 * len(numeric) > len(filled):  # one with a word in it is an error when it is read
+        filled = numeric
     if filled[0].dtype.kind not in "fiub":
         texts = [str(value) for value in filled[0].flat]
         return Kind.VECTOR if all(map(NUMBER.fullmatch, texts)) and "." in texts[0] else Kind.OTHER
