@@ -105,8 +105,10 @@ def test_the_report_is_that_of_float64_whatever_a_querys_length(factory, distanc
 
 @pytest.mark.parametrize("codes", ["PQ16x4", "SQ8", "PQ16x4fsr", "RQ4x4", "PQ8x4,Refine(SQ8)"])
 def test_cosine_loses_no_recall_to_l2_on_rows_that_share_a_direction(tmp_path, codes):
-    queries, rows = np.split(unit(normal(4500, 32) + 6), [500])
-    by_l2, by_cosine = (vqkit.build(rows, f"IVF16,{codes}", distance=d) for d in ("l2", "cosine"))
+    tuned_on, queries, rows = np.split(unit(normal(2600, 32) + 6), [100, 600])
+    by_l2, by_cosine = (
+        vqkit.build(rows, f"IVF16,{codes}", distance=d, queries=tuned_on) for d in ("l2", "cosine")
+    )
     by_cosine.save(tmp_path / "index.faiss")
     loaded = vqkit.load_index(tmp_path / "index.faiss")
     recalls = [real_recall(index, queries, rows, nprobe=16) for index in (by_l2, loaded)]

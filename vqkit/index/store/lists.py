@@ -141,8 +141,8 @@ def rewriting_lists(
 
 def remove_from_lists(core: Any, gone: IdFilter, threads: int) -> None:
     """Remove the entries with these ids."""
-    slowness = 1 + isinstance(core, load_faiss().IndexIVFFastScan)
-    if core.ntotal * slowness < _SHORT_LIST_ROWS * core.nlist:
+    in_blocks = isinstance(core, load_faiss().IndexIVFFastScan)  # faiss is slow to move those
+    if not in_blocks and core.ntotal < _SHORT_LIST_ROWS * core.nlist:
         with serial_faiss():
             core.remove_ids(gone.selector())
     else:
