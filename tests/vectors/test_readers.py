@@ -5,7 +5,7 @@ import gzip
 import io
 import json
 import pickle
-from functools import partial
+from functools import cache, partial
 from unittest.mock import Mock
 
 import h5py
@@ -215,14 +215,21 @@ def test_a_large_row_group_is_read_in_pieces(tmp_path):
         assert np.array_equal(vectors[start : start + 9000], rows[start : start + 9000])
 
 
+@cache
+def saved(path, count):
+    """A file's sound bytes. It is written once for all of a test's examples."""
+    WRITERS[path.name](path, ROWS[:count])
+    return path.read_bytes()
+
+
 BINARY = [n for n in WRITERS if not n.endswith(("sv", "txt", "vec", "jsonl", "lance"))]
 
 
 @pytest.mark.parametrize("name", BINARY)
 @given(share=st.floats(0, 0.9999))
 def test_a_cut_file_gives_whole_rows_or_an_error(tmp_path, name, share):
-    WRITERS[name](path := tmp_path / name, ROWS[:80])
-    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    data = saved(path := tmp_path / name, 80)
+    path.write_bytes(data[: int(share * len(data))])
     with contextlib.suppress(vqkit.InputError):
         rows = vqkit.open_vectors(path)[:]
         assert name.endswith("vecs") or name == "stream.arrow"  # which don't count their rows
@@ -246,8 +253,7 @@ HEADER_BYTES = {
 @given(place=st.integers(0, 10_000), flip=st.integers(1, 255))
 @example(place=87, flip=1)
 def test_a_corrupt_header_gives_the_right_rows_or_an_error(tmp_path, name, place, flip):
-    WRITERS[name](path := tmp_path / name, ROWS[:20])
-    data = bytearray(path.read_bytes())
+    data = bytearray(saved(path := tmp_path / name, 20))
     place %= HEADER_BYTES[name] or len(data)
     data[place] ^= flip
     path.write_bytes(data)
@@ -379,3 +385,13 @@ def test_loading_a_long_file_finds_a_late_nan(tmp_path, name):
     write(tmp_path / name, rows)
     with vqkit.Run() as run, pytest.raises(vqkit.InputError, match="row 280: column 3 is NaN"):
         vqkit.open_vectors(tmp_path / name).load(run)
+
+
+@pytest.mark.parametrize(
+    "rows", [np.fromiter(ROWS, object), ROWS + 1j, np.rec.fromarrays(ROWS.T), ROWS.view("V4")]
+)
+def test_rows_that_cant_be_read_dont_yield_to_their_ids(tmp_path, rows):
+    np.savez(tmp_path / "a.npz", ids=np.arange(len(rows)), rows=rows)
+    for key in (None, "rows"):
+        with pytest.raises(vqkit.InputError, match=r"'ids', 'rows'|objects|not real numbers"):
+            vqkit.open_vectors(tmp_path / "a.npz", key)

@@ -217,8 +217,9 @@ def test_a_cut_archive_and_an_endless_line_are_refused(tmp_path, monkeypatch):
         opened(tmp_path, "0.5 " * 50_000, "a.txt")
 
 
-def test_json_fields_beside_the_vectors(tmp_path):
-    records = [{"id": 2**60 + n, "w": n / 2 if n > 300 else 1, "v": [1, 2]} for n in range(400)]
+@pytest.mark.parametrize("first", [2**60, 2**63])
+def test_json_fields_beside_the_vectors(tmp_path, first):
+    records = [{"id": first + n, "w": n / 2 if n > 300 else 1, "v": [1, 2]} for n in range(400)]
     vectors = opened(tmp_path, "\n".join(map(json.dumps, records)), "a.jsonl")
     for name in ("id", "w"):
         assert vectors.column(name).tolist() == [record[name] for record in records]

@@ -1,7 +1,6 @@
 """Writing files so that a failure leaves nothing partial, and any earlier file untouched."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -46,7 +45,7 @@ def check_npy_output(path: PathLike, inputs: Iterable[PathLike], size: int = 0) 
 def replacing(path: PathLike) -> Iterator[Path]:
     """A temporary path to write to, which is renamed to `path` if the block succeeds."""
     target = check_output(path)
-    temporary = target.with_name(f".partial-{secrets.token_hex(4)}-{target.name[-100:]}")
+    temporary = target.with_name(f".partial-{os.urandom(4).hex()}-{target.name[-100:]}")
     try:
         temporary.touch()
         if target.exists():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -161,13 +162,12 @@ class Run:
     @contextmanager
     def progress(self, title: str | None, steps: int) -> Iterator[Callable[[], object]]:
         """A progress bar that appears on long work. Call what it yields after each step."""
-        if not self._progress or title is None or self._in_task:
+        is_shown = self._progress and hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
+        if not is_shown or title is None or self._in_task:
             yield lambda: None
             return
         from tqdm import tqdm
 
         bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
-        with tqdm(
-            desc=title, total=steps, delay=0.5, leave=False, disable=None, bar_format=bar_format
-        ) as bar:
+        with tqdm(desc=title, total=steps, delay=0.5, leave=False, bar_format=bar_format) as bar:
             yield bar.update

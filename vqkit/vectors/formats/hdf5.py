@@ -34,7 +34,7 @@ def _datasets(file: Any) -> dict[str, Any]:
 
 def _has_numbers(dataset: Any) -> bool:
     """Also in a form that is then refused, so that the ids beside it aren't read in its place."""
-    return getattr(h5py.check_vlen_dtype(dataset.dtype) or dataset.dtype, "kind", "S") in "fiubc"
+    return getattr(h5py.check_vlen_dtype(dataset.dtype) or dataset.dtype, "kind", "S") in "fiubcV"
 
 
 def open_dataset(path: Path, request: Request) -> Vectors:

@@ -19,6 +19,7 @@ from vqkit.vectors.tables.cells import Batch, Features
 from vqkit.vectors.tables.table import HEAD_ROWS, first_values
 
 _BARE_LIST = "vectors"
+_WHOLE_TYPES = ("int64", "uint64", "float64")
 
 
 class JsonLinesTable(LineTable):
@@ -41,7 +42,7 @@ class JsonLinesTable(LineTable):
         self._heads = {name: first_values(values) for name, values in columns.items()}
         self._types = {
             whole: {name: _arrow_type(values, whole) for name, values in columns.items()}
-            for whole in ("int64", "float64")
+            for whole in _WHOLE_TYPES
         }
 
     def _rows(self, chunk: bytes, features: Features) -> Array:
@@ -71,7 +72,7 @@ class JsonLinesTable(LineTable):
         if not text.strip():
             return [[] for _ in names]
         # Whole numbers in the first lines may be ids, which must stay exact, or round weights.
-        for whole in ["float64"] if as_features else ["int64", "float64"]:
+        for whole in ["float64"] if as_features else _WHOLE_TYPES:
             schema = pyarrow.schema([(n, self._types[whole][n]) for n in names])
             with suppress(pyarrow.ArrowInvalid):
                 table = read_json(

@@ -79,9 +79,16 @@ def _archived_rows(path: Path, archive: zipfile.ZipFile, request: Request) -> Ve
         with archive.open(name) as file:
             if name.endswith(".npy"):
                 headers[name.removesuffix(".npy")] = _Header.read(file)
-    shapes = {n: header.shape for n, header in headers.items() if header.dtype.kind in "fiub"}
+    # What we can't read is a candidate too, or the ids beside it would be taken as one row.
+    shapes = {
+        name: header.shape[:1] if header.dtype.hasobject else header.shape
+        for name, header in headers.items()
+        if header.dtype.kind in "fiubcVO"
+    }
     key, shape = choose_array(path, "array", shapes, request)
     member, header = archive.getinfo(f"{key}.npy"), headers[key]
+    if header.dtype.hasobject:
+        raise InputError(f"{key} in {path} holds Python objects. Save it as one array of numbers.")
     if header.size + math.prod(header.shape) * header.dtype.itemsize != member.file_size:
         raise ValueError(f"the shape of {key}, {header.shape}, doesn't fit its size")
     with archive.open(member) as file:
