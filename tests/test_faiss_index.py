@@ -16,12 +16,8 @@ FACTORIES = [
     *("Flat", "IDMap,Flat", "HNSW8", "SQ8", "PQ4x4", "PQ8x4fs", "RQ1x5_2x4_Nfloat", "IVF32,Flat"),
     *("IVF32,SQ8", "IVF32,SQfp16", "IVF32,RaBitQ", "IVF32,PQ4np", "IVF32,PQ4x6np", "IVF32,PQ8x4fs"),
     *("IVF32,PQ8x4fsr", "IVF32,PQ8x4fs_64,RFlat", "IVF32,PQ8x4fs,Refine(SQ8)", "IVF32_HNSW8,Flat"),
-    *(
-        "IVF32,RQ3x4_Nqint8",
-        "IVF32,RQ4x4fs_Nrq2x4",
-        "PCAR8,IVF32,SQ8",
-        "IDMap2,IVF32,PQ8x4np,RFlat",
-    ),
+    *("IVF32,RQ3x4_Nqint8", "IVF32,RQ4x4fsr_Nrq2x4", "PCAR8,IVF32,SQ8"),
+    "IDMap2,IVF32,PQ8x4np,RFlat",
     *("IMI2x3,PQ4x4", "IVF64(RCQ2x3),Flat", "IVF32(PQ8x4fs,RFlat),Flat", "HNSW8,PQ4np"),
     *("IVF32,PQ2+2", "IVF32,PQ2x9np"),
 ]
@@ -87,6 +83,7 @@ def test_opq_is_a_rotation_that_beats_a_random_one(factory):
     [
         *("IVF32,Flat", "IVF32,SQ4", "IVF32,PQ8x4", "IVF32,PQ8x4fs", "IVF1,PQ8x4fsr"),
         *("IDMap2,PQ8x4", "IDMap,PCA8,IVF32,PQ1x4fs,RFlat", "PCA8,IVF32,RQ2x4_Nfloat"),
+        *("IDMap,PQ8x4fs,Refine(PCA8,PQ4np)", "IMI2x3,PQ8x4", "IMI2x3,Flat", "IMI2x3,SQ8"),
     ],
 )
 def test_adding_in_blocks_gives_what_faiss_adds(factory, monkeypatch):
@@ -105,14 +102,62 @@ def test_adding_in_blocks_gives_what_faiss_adds(factory, monkeypatch):
         assert np.allclose(ours.reconstruct(int(ids[-1])), theirs.reconstruct(int(ids[-1])))
 
 
+def test_far_rows_dont_spoil_four_bit_tables():
+    rows = ROWS.copy()
+    rows[::500], rows[1::600] = 1000 * rows[::500], -9999
+    clean, spoilt = (
+        np.square(index.sa_decode(index.sa_encode(QUERIES)) - QUERIES).mean()
+        for index in (filled("PQ8x4np"), filled("PQ8x4np", rows=rows))
+    )
+    assert spoilt < 1.03 * clean
+
+
+@pytest.mark.parametrize("factory", ["RQ3x4", "PQ8x4np", "IVF32,PQ4x5np"])
+def test_codes_for_inner_product_serve_long_rows(factory):
+    rows = unit(ROWS) * np.random.default_rng(0).lognormal(0, 0.3, (6000, 1)).astype(np.float32)
+    true = faiss.knn(QUERIES, rows, 10, faiss.METRIC_INNER_PRODUCT)[1]
+    ours, theirs = (
+        filled(factory, faiss.METRIC_INNER_PRODUCT, rows),
+        faiss.index_factory(16, factory, faiss.METRIC_INNER_PRODUCT),
+    )
+    theirs.train(rows), theirs.add(rows)
+    assert recall(search(ours)[1], true) > recall(search(theirs)[1], true)
+
+
+def test_four_bit_tables_hold_rare_values():
+    rows = np.zeros((6000, 16), np.float32)
+    rows[::400] = ROWS[:15]
+    rows[:, 0] = np.arange(6000) % 400 == 0
+    rows[:, 14:] = 100 * (np.arange(6000) % 2)[:, None]  # so that those rows aren't far ones
+    index = filled("PQ8x4np", rows=rows)
+    assert np.allclose(index.sa_decode(index.sa_encode(rows)), rows, atol=1e-5)
+
+
+@pytest.mark.parametrize("trained_by", ["vqkit", "someone else"])
+def test_a_graph_of_centers_with_a_hub_loses_no_list(trained_by):
+    """The hub is every other center's nearest, and has too few links to lead to them all."""
+    centers = np.vstack([np.zeros(16), np.eye(16), -np.eye(16)]).astype(np.float32)
+    rows = centers[np.arange(6000) % 33] + ROWS / ROWS.std() / 50
+    index = faiss.index_factory(16, "IVF33_HNSW8,Flat")
+    if trained_by != "vqkit":
+        index.quantizer.add(centers)
+    vqkit.faiss.train(index, rows)
+    vqkit.faiss.add(index, rows)
+    assert np.mean(search(index, rows[:330])[1][:, 0] == np.arange(330)) > 0.97
+    found = index.quantizer.assign(index.quantizer.reconstruct_n(), 1)[:, 0]
+    assert (np.mean(found == np.arange(33)) > 0.95) == (trained_by == "vqkit")
+
+
+@pytest.mark.parametrize("kind", [faiss.DirectMap.Array, faiss.DirectMap.Hashtable])
 @pytest.mark.parametrize("factory", ["IVF32,Flat", "IVF32,SQ8"])
-def test_a_direct_map_stays_right(factory):
+def test_a_direct_map_stays_right(factory, kind):
     index = filled(factory)
-    index.make_direct_map()
+    index.set_direct_map_type(kind)
     vqkit.faiss.add(index, ROWS[::-1])
     assert np.allclose(index.reconstruct(6000), ROWS[-1], atol=0.2)
-    with pytest.raises(vqkit.InputError, match="takes no ids"):
-        vqkit.faiss.add(index, ROWS, np.arange(6000))
+    if kind == faiss.DirectMap.Array:
+        with pytest.raises(vqkit.InputError, match="takes no ids"):
+            vqkit.faiss.add(index, ROWS, np.arange(6000))
 
 
 def test_polysemous_search_keeps_its_recall():
@@ -146,7 +191,7 @@ def test_files_and_columns_serve_and_threads_change_nothing(folder):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     vectors = arrow.FixedSizeListArray.from_arrays(ROWS.ravel(), 16)
     parquet.write_table(arrow.table({"n": np.arange(6000) + 50, "v": vectors}), "rows.parquet")
-    one, other = (faiss.index_factory(16, "OPQ4,IVF32,PQ4x4") for _ in range(2))
+    one, other = (faiss.index_factory(16, "PCA12,OPQ4,IVF32,PQ4x4") for _ in range(2))
     vqkit.faiss.train(one, "rows.parquet", threads=1)
     vqkit.faiss.add(one, "rows.parquet", "n", threads=1)
     vqkit.faiss.train(other, ROWS, threads=3)
@@ -168,6 +213,9 @@ def test_bad_input_leaves_the_index_as_it_was(monkeypatch):
     before, spoilt[-1, 3] = faiss.serialize_index(index), np.nan
     for call, fault in [
         (lambda: vqkit.faiss.add(index, spoilt), "row 5999"),
+        (lambda: vqkit.faiss.add(index, np.vstack([ROWS, ROWS[:1] * 1e25])), "row 6000 .* square"),
+        (lambda: vqkit.faiss.add(index, ROWS, memory="10MB"), "the limit is 10MB"),
+        (lambda: vqkit.faiss.train(faiss.index_factory(16, "PCA8,Flat"), ROWS[:5]), "too few"),
         (lambda: vqkit.faiss.add(index, ROWS[:, 1:]), "15 columns"),
         (lambda: vqkit.faiss.add(index, ROWS, range(6000)), "IDMap"),
         (lambda: vqkit.faiss.add(filled("IDMap,Flat"), ROWS[:2], ["a", "b"]), "integer ids"),

@@ -136,6 +136,9 @@ def test_spherical_assign_ranks_by_inner_product_whatever_the_centroids():
         (lambda: Kmeans(24, 8).train(ROWS[:7]), "too few"),
         (lambda: Kmeans(24, 8).train(ROWS * np.nan), "NaN"),
         (lambda: trained(8, ROWS[:9]), "init_centroids has 9 rows"),
+        (lambda: trained(8, ROWS[:8].ravel()), "init_centroids must be two-dimensional"),
+        (lambda: trained(8, ROWS[:8, 1:]), "init_centroids has 23 columns"),
+        (lambda: trained(niter=-1), "niter must be a whole number of at least 0"),
         (lambda: Kmeans(24, 8).assign(ROWS), "train before"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn import cluster
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -51,6 +52,21 @@ def test_the_same_arguments_give_no_more_error_than_scikit_learn(options):
     )
     assert ours.inertia_ < 1.01 * theirs.inertia_
     assert 1 <= ours.n_iter_ <= ours.max_iter
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_no_tolerance_leaves_nothing_for_scikit_learn_to_move(form):
+    rows, weights = np.random.default_rng(0).random((3000, 6)), np.arange(3000) % 3
+    usual, strict = (
+        vqkit.sklearn.KMeans(40, tol=tol, sample=1000, random_state=0).fit(
+            form(rows), None, weights
+        )
+        for tol in (1e-4, 0)
+    )
+    theirs = cluster.KMeans(40, init=strict.cluster_centers_, tol=0).fit(rows, None, weights)
+    assert np.allclose(theirs.cluster_centers_, strict.cluster_centers_, atol=1e-6)
+    assert np.array_equal(theirs.labels_, strict.labels_)
+    assert strict.inertia_ == pytest.approx(theirs.inertia_) and strict.inertia_ < usual.inertia_
 
 
 def test_max_iter_and_n_init_reach_another_refiner():
@@ -106,7 +122,9 @@ def test_another_tools_flag_is_answered_with_ours(flag, ours):
     assert ours in cli("cluster", "rows.npy", flag, "3", status=2).output.partition("Did you")[2]
 
 
-@pytest.mark.parametrize("bad", [{"n_init": 0}, {"max_iter": 0}, {"tol": -1}, {"algorithm": "x"}])
+@pytest.mark.parametrize(
+    "bad", [{"n_init": 0}, {"max_iter": 0}, {"tol": -1}, {"algorithm": "x"}, {"init": "kmeans++"}]
+)
 def test_a_bad_argument_is_refused_by_name(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         vqkit.sklearn.KMeans(3, **bad).fit(ROWS)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import numbers
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 import vqkit
 from vqkit.engine.exact import nearest
 from vqkit.engine.sparse import labelled_distances
-from vqkit.engine.sums import sum_rows
+from vqkit.engine.sums import Sums, sum_rows
 from vqkit.errors import optional_module, unknown, whole_number
 from vqkit.registry.plugins import installed
 from vqkit.runtime.arrays import Array
@@ -24,6 +25,10 @@ _base, _metrics, _validation = (
 )
 _sparse = optional_module("scipy.sparse", "sklearn")
 _MERGED_UP_TO = 1000  # rows
+_USUAL_TOL = (
+    1e-4  # scikit-learn's default, which the refiner's own stopping rule is measured against
+)
+_INITS = ("k-means++", "random")
 _STARTS_A_RUN = 10  # the suite `robustness` holds one run to the error of n_init=10
 _MOST_MEASURED_PASSES = 20  # the default refiner seldom makes more, and a number would force them
 # partial_fit runs the refiner again once the rows, or a batch's error, have grown by these factors.
@@ -39,6 +44,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
 
     codebook_: vqkit.Codebook
     labels_: Array
+    n_iter_: int
 
     @public
     def __init__(
@@ -48,7 +54,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         init: Any = "k-means++",
         n_init: int | Literal["auto"] = "auto",
         max_iter: int = 300,
-        tol: float = 1e-4,
+        tol: float = _USUAL_TOL,
         verbose: int = 0,
         random_state: int | np.random.RandomState | None = None,
         copy_x: bool = True,
@@ -59,7 +65,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         sample: int | Literal["all"] | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        """`tol`, `copy_x` and `algorithm` have no effect on the result.
+        """`copy_x` and `algorithm` have no effect on the result.
 
         Args:
             n_clusters: The number of clusters, k.
@@ -68,6 +74,8 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
             n_init: The number of starts, of which the best is kept. One run of the default
                 refiner stands for ten, since it moves centers out of poor optima by itself.
             max_iter: The most passes of a run.
+            tol: Below the default, Lloyd's passes over all rows follow, until the centers move
+                by no more than this, as scikit-learn measures it. 0 runs them until no row moves.
             verbose: Whether to show progress.
             random_state: Seeds every random choice.
             n_jobs: The number of threads. By default all cores are used.
@@ -96,13 +104,12 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
             raise unknown("algorithm", str(self.algorithm), ("lloyd", "elkan"))
         if not isinstance(self.tol, numbers.Real) or self.tol < 0:
             raise vqkit.InputError(f"tol must be a number of at least 0, not {self.tol!r}")
+        if isinstance(self.init, str) and self.init not in _INITS and not Path(self.init).exists():
+            raise unknown("init", self.init, _INITS)
         whole_number("max_iter", self.max_iter)
         is_drawn = callable(self.init) or self._init_name == "random"
-        asked = (
-            (10 if is_drawn else 1)
-            if self.n_init == "auto"
-            else whole_number("n_init", self.n_init)
-        )
+        usual = 10 if is_drawn else 1
+        asked = usual if self.n_init == "auto" else whole_number("n_init", self.n_init)
         if not is_drawn and self._init_name != "k-means++":
             return 1  # every run would have the same start
         return -(-asked // _STARTS_A_RUN) if self.refiner == DEFAULT_REFINER else asked
@@ -110,7 +117,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
     @property
     def _init_name(self) -> str | None:
         name = "k-means++" if self.init is None else self.init
-        return name if isinstance(name, str) and name in ("k-means++", "random") else None
+        return name if isinstance(name, str) and name in _INITS else None
 
     def _cluster(self, rows: Array, weights: Array | None, init: Any, rng: Any) -> vqkit.Clustering:
         is_random = self._init_name == "random" and self.seeder == DEFAULT_SEEDER
@@ -132,10 +139,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X."""
         runs, rows = self._checked_runs(), self._rows(X, reset=True)
-        weights, rng = (
-            _weights(sample_weight, rows),
-            _validation.check_random_state(self.random_state),
-        )
+        weights = _weights(sample_weight, rows)
         if weights is not None and not weights.any():
             raise ValueError("Sample weights must contain at least one non-zero number.")
         is_small = rows.shape[0] <= _MERGED_UP_TO
@@ -144,9 +148,12 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
             distinct, counts = rows, weights
 
         init = None if self._init_name or callable(self.init) else self.init
+        rng = _validation.check_random_state(self.random_state)
         attempts = (self._cluster(distinct, counts, init, rng) for _ in range(runs))
         result = min(attempts, key=lambda attempt: attempt.distortion)
         self._keep(result, rows, weights)
+        if self.tol < _USUAL_TOL:
+            self._converge(rows, weights)
         self._masses, self.n_steps_ = self._pull(rows, self.labels_, weights), 1
         self._when_refined = self._masses.sum(), result.distortion
         return self
@@ -160,10 +167,7 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         if not hasattr(self, "codebook_"):
             return self.fit(X, sample_weight=sample_weight)
         rows = self._rows(X)
-        weights, rng = (
-            _weights(sample_weight, rows),
-            _validation.check_random_state(self.random_state),
-        )
+        weights = _weights(sample_weight, rows)
         if self._absorb(rows, weights):
             return self
         masses = np.maximum(self._masses, 1e-6 * self._masses.mean())  # an idle center must count
@@ -172,12 +176,30 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         else:
             points = np.concatenate([self.cluster_centers_, rows])
         shares = np.concatenate([masses, np.ones(rows.shape[0]) if weights is None else weights])
+        rng = _validation.check_random_state(self.random_state)
         result = self._cluster(points, shares, self.codebook_, rng)
         self._keep(result, rows, weights)
         self._masses, self.n_steps_ = self._pull(points, result.labels, shares), self.n_steps_ + 1
         error = self.inertia_ / (shares[len(masses) :].sum() or 1)
         self._when_refined = self._masses.sum(), error
         return self
+
+    def _converge(self, rows: Array, weights: Array | None) -> None:
+        """Lloyd's passes, until the centers' squared shifts are `tol` of a column's variance."""
+        space, centers = self.codebook_.space, self.codebook_.require_centers()
+        sums = self._sums(rows, self.labels_, weights)
+        mean = np.average(sums.means, axis=0, weights=sums.masses)
+        enough = self.tol * sums.distortion(np.broadcast_to(mean, centers.shape)) / len(mean)
+        while self.n_iter_ < self.max_iter:
+            before, centers = centers, sums.centers(space.unit_centers, idle=centers)
+            self.codebook_ = dataclasses.replace(self.codebook_, centers=centers)
+            self.labels_ = self.codebook_.assign(rows, threads=self._threads)
+            self.n_iter_ += 1
+            sums = self._sums(rows, self.labels_, weights)
+            if np.square(centers - before, dtype=np.float64).sum() <= enough:
+                break
+        self.cluster_centers_ = space.restore(centers).astype(rows.dtype)
+        self.inertia_ = self._error(rows, self.labels_, weights)
 
     def _absorb(self, rows: Array, weights: Array | None) -> bool:
         """Move each center to the mean of its old and new rows, if little has changed since the
@@ -224,17 +246,16 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
             weights = np.maximum(along, 0) * (1 if weights is None else weights)
         return np.bincount(labels, weights, len(self.cluster_centers_)).astype(np.float64)
 
+    def _sums(self, rows: Array, labels: Array, weights: Array | None) -> Sums:
+        view = self.codebook_.space.view(vqkit.open_vectors(rows))
+        shares = None if weights is None else weights.astype(np.float32)
+        with vqkit.Run(threads=self._threads) as run:
+            return sum_rows(view, labels, len(self.cluster_centers_), shares, run)
+
     def _error(self, rows: Array, labels: Array, weights: Array | None) -> float:
-        view, total = self.codebook_.space.view(vqkit.open_vectors(rows)), 0.0
-        centers = self.codebook_.require_centers()
-        if view.sparse is not None:
-            errors = labelled_distances(view.sparse, centers, labels)
-            return float((errors if weights is None else errors * weights).sum())
-        for block in vqkit.row_blocks(*rows.shape):
-            gaps = view.read(block, check=False) - centers[labels[block]]
-            errors = np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64)
-            total += float((errors if weights is None else errors * weights[block]).sum())
-        return total
+        sums = self._sums(rows, labels, weights)
+        mass = float(sums.masses.sum())
+        return mass and mass * sums.distortion(self.codebook_.require_centers())
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest center."""
@@ -250,10 +271,8 @@ class KMeans(*(getattr(_base, name) for name in _BASES)):  # type: ignore[misc]
         else:
             points = _sparse.csr_array((held.values, held.columns, held.starts), view.shape)
         centers = self.codebook_.require_centers()
-        return np.asarray(
-            _metrics.euclidean_distances(points.astype(np.float64), centers.astype(np.float64)),
-            rows.dtype,
-        )
+        distances = _metrics.euclidean_distances(points.astype(float), centers.astype(float))
+        return np.asarray(distances, rows.dtype)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The squared error, negated."""

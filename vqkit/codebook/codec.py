@@ -76,43 +76,56 @@ class Codec:
     def label_centers(self) -> Array:
         return unit_rows(self.centers) if self.layers.inner_product else self.centers
 
+    def nearest_lists(self, vectors: Vectors, run: Run) -> Array:
+        """Each raw row's exactly nearest list."""
+        return nearest(self.label_view(vectors), self.label_centers, run)[0]
+
+    def residuals(self, points: Array, lists: Array) -> Array:
+        """Points of `view`, less the centers of their lists."""
+        centers = self.centers.take(lists, axis=0)
+        return np.subtract(points, centers, out=centers)
+
     def codes(
         self, vectors: Vectors, run: Run, lists: Array | None = None, closest: bool = False
     ) -> Array:
         """The rows' codes, for storing in these lists. `closest` ones are never anisotropic."""
-        usual_error = None if closest else self._parallel_error
-        view, core, product = self.view(vectors), self._core, self._product
-        if isinstance(core, load_faiss().IndexFlat | load_faiss().IndexIVFFlat):
+        faiss, view, core = load_faiss(), self.view(vectors), self._core
+        if isinstance(core, faiss.IndexFlat | faiss.IndexIVFFlat):
             return view.load(run).view(np.uint8)
-        codes = np.empty((len(view), core.code_size), np.uint8)
-        centers = self.centers if lists is not None and core.by_residual else None
-        if self._residual is not None:
-            return self._residual.codes(core.rq, view, centers, lists, run)
+        product, residual = self._product, self._residual
+        codes = np.zeros((len(view), core.code_size), np.uint8)
 
         def code_block(rows: slice) -> None:
-            block = view.read(rows)
+            block, out = view.read(rows), codes[rows]
+
+            def coded() -> Array:
+                if lists is None or not core.by_residual:
+                    return block
+                return self.residuals(block, lists[rows])
+
             if product is not None:
-                residuals = (
-                    block if centers is None or lists is None else block - centers[lists[rows]]
-                )
-                codes[rows] = product.packed(
-                    product.labels(residuals)
-                    if usual_error is None
-                    else product.anisotropic_labels(residuals, unit_rows(block), usual_error)
+                out[:] = product.packed(
+                    product.labels(coded())
+                    if closest or self._parallel_error is None
+                    else product.anisotropic_labels(coded(), unit_rows(block), self._parallel_error)
                 )
                 return
             if holds_halves(core):
-                require_halves(
-                    block if centers is None or lists is None else block - centers[lists[rows]]
-                )
-            with serial_faiss() as faiss:
-                if lists is None:
-                    codes[rows] = core.sa_encode(block)
+                require_halves(coded())
+            with serial_faiss():
+                if residual is not None:
+                    labels = residual.labels(coded())
+                    core.rq.pack_codes(len(block), faiss.swig_ptr(labels), faiss.swig_ptr(out))
+                elif lists is None:
+                    core.sa_encode(block, out)
                 else:
-                    numbers, out = lists[rows].astype(np.int64), codes[rows]
+                    numbers = lists[rows].astype(np.int64)
                     core.encode_vectors(len(block), *map(faiss.swig_ptr, (block, numbers, out)))
 
-        run.map(code_block, row_blocks(*view.shape))
+        if residual is None:
+            run.map(code_block, row_blocks(*view.shape))
+        else:
+            residual.map_blocks(code_block, len(view), run)
         return codes
 
     @property
@@ -121,9 +134,7 @@ class Codec:
 
     def standalone_codes(self, vectors: Vectors, run: Run) -> Array:
         """Codes that start with the number of their list, in as few little-endian bytes as do."""
-        if not self.layers.has_lists:
-            return self.codes(vectors, run, closest=True)
-        lists = nearest(self.label_view(vectors), self.label_centers, run)[0]
+        lists = self.nearest_lists(vectors, run) if self.layers.has_lists else None
         return self.with_lists(self.codes(vectors, run, lists, closest=True), lists)
 
     def with_lists(self, codes: Array, lists: Array | None) -> Array:

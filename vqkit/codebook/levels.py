@@ -9,7 +9,6 @@ from vqkit.codebook.codes.residual import RQ_CENTERS
 from vqkit.codebook.codes.residual_coder import ResidualCoder, serial_blas
 from vqkit.codebook.contents import Contents
 from vqkit.codebook.level_use import level_sizes, residual_codes
-from vqkit.engine.exact import nearest
 from vqkit.errors import InputError
 from vqkit.kernels.unique import Taken, take_next_best, take_paths
 from vqkit.runtime.arrays import Array, even_spans, read_only, row_blocks, spans
@@ -60,25 +59,20 @@ class _Leveller:
         self._lists = book.parsed_factory.lists
 
     def _points(self, vectors: Vectors, rows: slice, lists: Array) -> Array:
-        """What the levels must stand for, in the coder's units."""
+        """What the levels must stand for."""
         points = self._codec.view(vectors).read(rows)
-        if self._lists:
-            points = points - self._codec.centers[lists[rows]]
-        return self._coder.working(points)
+        return self._codec.residuals(points, lists[rows]) if self._lists else points
 
     def best(self, vectors: Vectors, run: Run) -> Array:
         """Each row's best id."""
-        codec, coder, count = self._codec, self._coder, len(vectors)
-        ids = np.zeros((count, 1 + len(self._sizes)), np.int32)
+        ids = np.zeros((len(vectors), 1 + len(self._sizes)), np.int32)
         if self._lists:
-            ids[:, 0] = nearest(codec.label_view(vectors), codec.label_centers, run)[0]
+            ids[:, 0] = self._codec.nearest_lists(vectors, run)
 
         def search(rows: slice) -> None:
-            paths = coder.search(self._points(vectors, rows, ids[:, 0]))
-            ids[rows, 1:] = paths[:, 0] - coder.starts[:-1]
+            ids[rows, 1:] = self._coder.labels(self._points(vectors, rows, ids[:, 0]))
 
-        with serial_blas():
-            run.map(search, coder.blocks(count))
+        self._coder.map_blocks(search, len(vectors), run)
         return ids if self._lists else ids[:, 1:]
 
     def _errors(self, vectors: Vectors, run: Run, ids: Array) -> Array:
@@ -86,9 +80,8 @@ class _Leveller:
         lists, paths = self._split(ids)
 
         def measure(rows: slice) -> Array:
-            return self._coder.follow(self._points(vectors, rows, lists), paths[rows, None])[1][
-                :, 0
-            ]
+            points = self._coder.working(self._points(vectors, rows, lists))
+            return self._coder.follow(points, paths[rows, None])[1][:, 0]
 
         return np.concatenate(run.map(measure, row_blocks(*vectors.shape)))
 
@@ -113,6 +106,7 @@ class _Leveller:
 
         def search(moving: Array) -> tuple[Array, Array]:
             points = self._points(Subset(vectors, moving), slice(0, len(moving)), lists[moving])
+            points = read_only(coder.working(points))
             return points, coder.search(points, _CHOICES)
 
         moving = np.flatnonzero(refused)
@@ -121,15 +115,6 @@ class _Leveller:
             for turn in spans(len(blocks), 8 * run.threads):
                 searched = run.map(search, blocks[turn])
                 for rows, (points, choices) in zip(blocks[turn], searched, strict=True):
-                    free = paths[rows]
-                    take_next_best(
-                        taken,
-                        lists[rows],
-                        choices,
-                        read_only(points),
-                        coder.centers,
-                        coder.starts,
-                        coder.width,
-                        free,
-                    )
+                    free, levels = paths[rows], (coder.centers, coder.starts, coder.width)
+                    take_next_best(taken, lists[rows], choices, points, *levels, free)
                     ids[rows, -len(self._sizes) :] = free - coder.starts[:-1]

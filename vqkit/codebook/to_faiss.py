@@ -44,7 +44,7 @@ def make_layers(book: Contents) -> Layers:
         text = ",".join(filter(None, [factory.lists_text, factory.codes.faiss_text]))
         core = faiss.index_factory(width, text, metric)
         if factory.lists:
-            _add_centers(faiss.downcast_index(core.quantizer), book)
+            _fill_quantizer(faiss.downcast_index(core.quantizer), book)
             core.nprobe = min(factory.lists, max(2, round(factory.lists**0.5 / 2)))
         core.is_trained = True
         factory.codes.fill_faiss(core, book.tables)
@@ -59,7 +59,7 @@ def make_layers(book: Contents) -> Layers:
     return Layers(core, outer, exact, fast_scan=factory.codes.fast_scan, projection=inner)
 
 
-def _add_centers(quantizer: Any, book: Contents) -> None:
+def _fill_quantizer(quantizer: Any, book: Contents) -> None:
     faiss, factory = load_faiss(), book.parsed_factory
     if factory.links:
         quantizer.hnsw.efSearch = 64  # faiss's 16 misses a row's nearest center too often
@@ -68,7 +68,15 @@ def _add_centers(quantizer: Any, book: Contents) -> None:
         faiss.copy_array_to_vector(book.tables[ROUTER_CENTERS].ravel(), scan.pq.centroids)
         quantizer.is_trained = scan.is_trained = True
         quantizer.k_factor = _ROUTER_SPARE
-    quantizer.add(core_centers(book))
+    add_centers(quantizer, core_centers(book))
+
+
+def add_centers(quantizer: Any, centers: Array) -> None:
+    """Fill an empty coarse quantizer."""
+    if hasattr(quantizer, "keep_max_size_level0"):
+        # Else a center that lies near all others takes most links, and many can't be reached.
+        quantizer.keep_max_size_level0 = True
+    quantizer.add(centers)
 
 
 def transform_bytes(space: Space, dim: int, has_offset: bool) -> int:

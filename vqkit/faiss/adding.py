@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from vqkit.codebook.codec import Codec
-from vqkit.codebook.layers import Layers, vector_view
-from vqkit.engine.exact import nearest
+from vqkit.codebook.layers import vector_view
 from vqkit.errors import InputError
 from vqkit.faiss import parts
+from vqkit.index.filling import searchable_rows
 from vqkit.index.ids import checked_ids
+from vqkit.index.store.flat import FlatStore
+from vqkit.index.store.lists import growing_lists
 from vqkit.runtime.arrays import Array, even_spans, row_blocks
 from vqkit.runtime.faiss_loader import load_faiss
 from vqkit.runtime.keywords import public
@@ -64,18 +66,26 @@ def add(
     with Run(0, threads, memory, progress) as run:
         numbers = _numbers(layers, vectors, ids, run)
         vectors, count = parts.held_if_small(vectors, run), len(vectors)
-        size = max(1, min(_BLOCK_BYTES, run.memory.room() // 8) // (4 * vectors.dim))
-        is_built_once = isinstance(layers[-1], faiss.IndexNSG | faiss.IndexNNDescent)
-        blocks = even_spans(count, count if is_built_once else size)
-        if len(blocks) > 1:  # a single block is checked as it is read
-            run.map(lambda rows: len(vectors.read(rows)), row_blocks(*vectors.shape), "Checking")
-        is_ours = count >= _FEWEST_ROWS and _can_fill(layers[-1])
+        size = count  # these two graphs take all their rows at once
+        if count > 2 * _FEWEST_ROWS and not isinstance(
+            layers[-1], faiss.IndexNSG | faiss.IndexNNDescent
+        ):
+            room = min(_BLOCK_BYTES, run.memory.room() // 8)
+            size = min(count, max(2 * _FEWEST_ROWS, room // (4 * vectors.dim)))
+        run.memory.require(4 * size * vectors.dim, f"adding {size:,} rows at a time")
+        blocks = even_spans(count, max(1, size))
+
+        def read(rows: slice) -> Array:
+            return searchable_rows(Subset(vectors, rows), False, run.quiet())[:]
 
         def add_block(rows: slice) -> None:
-            block = Subset(vectors, rows).load(run.quiet())
-            add_to = _add_through if is_ours else _leave_to_faiss
-            add_to(layers[0], block, None if numbers is None else numbers[rows], run.quiet())
+            _add_through(
+                layers[0], read(rows), None if numbers is None else numbers[rows], run.quiet()
+            )
 
+        if len(blocks) > 1:  # a single block is checked as it is read
+            run.map(lambda rows: len(read(rows)), row_blocks(*vectors.shape), "Checking")
+        is_ours = _codec(layers[-1], count) is not None
         # Ctrl-C can't reach another thread, so it never leaves the layers with different rows.
         with run.progress("Adding", len(blocks)) as advance, ThreadPoolExecutor(1) as shelter:
             for rows in blocks:
@@ -91,8 +101,7 @@ def _numbers(layers: list[Any], vectors: Vectors, ids: RowValues | None, run: Ru
         if not isinstance(keeper, faiss.IndexIDMap):
             return None
         return np.arange(len(vectors)) + int(vector_view(keeper.id_map).max(initial=-1)) + 1
-    is_ivf = isinstance(keeper, faiss.IndexIVF)
-    if not (keeper.direct_map.type != faiss.DirectMap.Array if is_ivf else _takes_ids(keeper)):
+    if not _takes_ids(keeper):
         raise InputError(
             f"this {type(keeper).__name__} numbers its rows in order, and takes no ids."
             ' Start its factory string with "IDMap,".'
@@ -105,83 +114,67 @@ def _numbers(layers: list[Any], vectors: Vectors, ids: RowValues | None, run: Ru
 
 def _takes_ids(index: Any) -> bool:
     faiss = load_faiss()
+    if isinstance(index, faiss.IndexIVF):
+        return bool(index.direct_map.type != faiss.DirectMap.Array)
     in_order = faiss.IndexFlatCodes, faiss.IndexFastScan, faiss.IndexHNSW, faiss.IndexNSG
     return not isinstance(index, (*in_order, faiss.IndexRefine))
 
 
-def _can_fill(core: Any) -> bool:
-    """Whether we can place and code rows for this index, and sooner than faiss."""
+def _codec(core: Any, count: int) -> Codec | None:
+    """What places and codes so many rows for this index, if we can, and sooner than faiss."""
     faiss, kind = load_faiss(), type(core)
-    if kind is faiss.IndexIVFPQFastScan:
-        # faiss's packer misplaces rows in blocks of more than 32.
-        return bool(core.bbs == 32 and core.direct_map.no()) and parts.has_plain_centers(core)
-    if kind in (
-        *(faiss.IndexIVFFlat, faiss.IndexIVFScalarQuantizer, faiss.IndexIVFRaBitQ),
-        *(faiss.IndexIVFPQ, faiss.IndexIVFResidualQuantizer),
-    ):
-        return parts.has_plain_centers(core)
-    return kind in (faiss.IndexPQ, faiss.IndexResidualQuantizer)
-
-
-def _leave_to_faiss(index: Any, rows: Array, ids: Array | None, run: Run) -> None:
-    with parts.faiss_threads(run):
-        index.add(rows) if ids is None else index.add_with_ids(rows, ids)
+    if kind in (faiss.IndexPQFastScan, faiss.IndexIVFPQFastScan):
+        is_known = core.bbs == 32 and (kind is faiss.IndexPQFastScan or core.direct_map.no())
+    else:
+        is_known = kind in (
+            *(faiss.IndexPQ, faiss.IndexResidualQuantizer, faiss.IndexIVFFlat, faiss.IndexIVFPQ),
+            *(faiss.IndexIVFScalarQuantizer, faiss.IndexIVFRaBitQ, faiss.IndexIVFResidualQuantizer),
+        )
+    return parts.codec_for(core) if is_known and count >= _FEWEST_ROWS else None
 
 
 def _add_through(index: Any, rows: Array, ids: Array | None, run: Run) -> None:
     """Do what each wrapper's own `add` does, down to the index that holds the codes."""
-    faiss, inner = load_faiss(), parts.wrapped(index)
-    if inner is None:
-        _add_codes(index, rows, ids, run)
-        return
-    if isinstance(index, faiss.IndexPreTransform):
+    faiss, (*wrappers, core) = load_faiss(), parts.layers_of(index)
+    if (codec := _codec(core, len(rows))) is None:
         with parts.faiss_threads(run):
-            for transform in parts.transforms_of(index):
-                rows = transform.apply(rows)
-    _add_through(inner, rows, None if isinstance(index, faiss.IndexIDMap) else ids, run)
-    if isinstance(index, faiss.IndexRefine):
-        _leave_to_faiss(faiss.downcast_index(index.refine_index), rows, None, run)
-    if isinstance(index, faiss.IndexIDMap):
-        index.id_map.resize(inner.ntotal)
-        vector_view(index.id_map)[-len(rows) :] = ids
-    index.ntotal = inner.ntotal
-    if isinstance(index, faiss.IndexIDMap2):
-        index.construct_rev_map()
-
-
-def _add_codes(core: Any, rows: Array, ids: Array | None, run: Run) -> None:
-    faiss, codec, vectors = load_faiss(), Codec(Layers(core)), ArrayVectors(rows)
-    if type(core) not in (faiss.IndexIVFFlat, faiss.IndexIVFPQFastScan):
-        core.add_sa_codes(codec.standalone_codes(vectors, run), ids)
+            index.add(rows) if ids is None else index.add_with_ids(rows, ids)
         return
-    lists = nearest(codec.label_view(vectors), codec.label_centers, run)[0].astype(np.int64)
+    reaching = []  # the rows as they reach each wrapper
+    for wrapper in wrappers:
+        reaching.append(rows)
+        if isinstance(wrapper, faiss.IndexPreTransform):
+            rows = parts.through(parts.transforms_of(wrapper), ArrayVectors(rows)).load(run)
+    has_map = any(isinstance(wrapper, faiss.IndexIDMap) for wrapper in wrappers)
+    _add_codes(codec, rows, None if has_map else ids, run)
+    for wrapper, rows in zip(wrappers[::-1], reaching[::-1], strict=True):
+        if isinstance(wrapper, faiss.IndexRefine):
+            _add_through(faiss.downcast_index(wrapper.refine_index), rows, None, run)
+        if isinstance(wrapper, faiss.IndexIDMap):
+            wrapper.id_map.resize(core.ntotal)
+            vector_view(wrapper.id_map)[-len(rows) :] = ids
+        wrapper.ntotal = core.ntotal
+        if isinstance(wrapper, faiss.IndexIDMap2):
+            wrapper.construct_rev_map()
+
+
+def _add_codes(codec: Codec, rows: Array, ids: Array | None, run: Run) -> None:
+    faiss, core, vectors = load_faiss(), codec.layers.core, ArrayVectors(rows)
+    if not codec.layers.has_lists:
+        codes, store = codec.codes(vectors, run), FlatStore(core)
+        with store.growing(len(rows)) as start:
+            store.put(slice(start, start + len(rows)), codes)
+        return
+    lists = codec.nearest_lists(vectors, run).astype(np.int64)
+    if ids is None and _takes_ids(core):  # faiss would enter wrong ones in a hashed direct map
+        ids = core.ntotal + np.arange(len(rows))
     if type(core) is faiss.IndexIVFFlat:
         given = None if ids is None else faiss.swig_ptr(ids)
         with parts.faiss_threads(run):
             core.add_core(len(rows), faiss.swig_ptr(rows), given, faiss.swig_ptr(lists))
+    elif type(core) is faiss.IndexIVFPQFastScan and ids is not None:
+        codes = codec.codes(vectors, run, lists)
+        with growing_lists(core, np.bincount(lists, minlength=core.nlist), run) as writer:
+            writer.append(codes, ids, lists, run)
     else:
-        ids = core.ntotal + np.arange(len(rows)) if ids is None else ids
-        _append_blocks(core, codec.codes(vectors, run, lists), ids, lists)
-
-
-def _append_blocks(core: Any, codes: Array, ids: Array, lists: Array) -> None:
-    """Append to fast-scan lists, which faiss itself fills only after a search of its own."""
-    faiss, stored, packer = load_faiss(), core.invlists, core.get_CodePacker()
-    order, sizes = np.argsort(lists, kind="stable"), np.bincount(lists)
-    for number, rows in enumerate(np.split(order, np.cumsum(sizes)[:-1])):
-        if len(rows) == 0:
-            continue
-        had = stored.list_size(number)
-        stored.resize(number, size := had + len(rows))
-        faiss.rev_swig_ptr(stored.get_ids(number), size)[had:] = ids[rows]
-        packed = faiss.rev_swig_ptr(
-            stored.get_codes(number), -(-size // packer.nvec) * packer.block_size
-        )
-        blocks = packed.reshape(-1, packer.block_size)[had // packer.nvec :]
-        flat = np.zeros((len(blocks), packer.nvec, packer.code_size), np.uint8)
-        if kept := had % packer.nvec:
-            packer.unpack_all(faiss.swig_ptr(blocks[0]), faiss.swig_ptr(flat))
-        flat.reshape(-1, packer.code_size)[kept : kept + len(rows)] = codes[rows]
-        for group, block in zip(flat, blocks, strict=True):
-            packer.pack_all(faiss.swig_ptr(group), faiss.swig_ptr(block))
-    core.ntotal += len(codes)
+        core.add_sa_codes(codec.with_lists(codec.codes(vectors, run, lists), lists), ids)

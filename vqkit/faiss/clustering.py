@@ -15,7 +15,6 @@ from vqkit.training.coarse import checked_k, fit_centers
 from vqkit.training.job import Job
 from vqkit.training.options import DEFAULT_REFINER, Options
 from vqkit.vectors.base import ArrayVectors, Vectors
-from vqkit.vectors.opening import open_vectors
 from vqkit.vectors.space import lengths, unit_rows
 from vqkit.vectors.views import Subset, Transformed
 from vqkit.vectors.weights import checked_weights
@@ -74,11 +73,12 @@ class Problem:
     def of(cls, vectors: Vectors, k: int, cp: Any, weights: Any, init: Any, run: Run) -> "Problem":
         given = np.empty((0, vectors.dim), np.float32)
         if init is not None:
-            start = open_vectors(init)
+            start = ArrayVectors(np.asarray(init), "init_centroids")
             start.require_dim(vectors.dim, "this Kmeans")
             given = start.load(run).copy()
             if len(given) > k:
                 raise InputError(f"init_centroids has {len(given):,} rows, but k = {k:,}")
+        whole_number("niter", cp.niter, least=0)
         weights = checked_weights(weights, vectors, run)
         size = k * whole_number("max_points_per_centroid", cp.max_points_per_centroid)
         if size >= len(vectors):
@@ -102,7 +102,7 @@ class Problem:
         frozen = len(given) if cp.frozen_centroids else 0
         if len(self.vectors) == self.k and not len(given):
             centers = self.vectors.load(run).copy()
-        elif cp.niter <= 0 or frozen == self.k:
+        elif cp.niter == 0 or frozen == self.k:
             others = run.rng.choice(len(self.vectors), self.k - len(given), replace=False)
             centers = np.concatenate([given, self.vectors.read(others)])
         else:
@@ -154,7 +154,7 @@ class Problem:
 
     def _objectives(self, history: list[float], last: float) -> Array:
         """faiss's objective for each pass whose distortion was the least so far."""
-        if self.cp.niter <= 0:
+        if self.cp.niter == 0:
             return np.empty(0)
         least = np.unique(np.minimum.accumulate(history or [0.0]))[::-1]
         ratios = least / least[-1] if least[-1] > 0 and last else np.ones(1)

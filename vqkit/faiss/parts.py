@@ -1,19 +1,25 @@
-"""What `Kmeans`, `train` and `add` share: a faiss index's parts, and rows for them."""
+"""What `train` and `add` share: a faiss index's parts, and rows for them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from vqkit.codebook.layers import Layers
+from vqkit.codebook.codec import Codec
+from vqkit.codebook.layers import Layers, vector_view
+from vqkit.engine.exact import nearest
 from vqkit.errors import InputError
-from vqkit.runtime.arrays import Array
+from vqkit.runtime.arrays import Array, spans
 from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 from vqkit.vectors.opening import Data, open_vectors
-from vqkit.vectors.views import Subset, Transformed
+from vqkit.vectors.space import lengths
+from vqkit.vectors.views import Transformed
+
+_TRIED_CENTERS, _MOST_MISSED = 1024, 0.003  # a miss costs up to as much recall
 
 
 def open_for(index: Any, data: Data, key: str | None, *side: str) -> Vectors:
@@ -27,7 +33,8 @@ def open_for(index: Any, data: Data, key: str | None, *side: str) -> Vectors:
 
 def held_if_small(vectors: Vectors, run: Run) -> Vectors:
     """The rows, decoded now if they are compressed and take little of the memory there is."""
-    return vectors.held(run) if run.memory.has_room(16 * len(vectors) * vectors.dim) else vectors
+    is_worth_it = vectors.grain and run.memory.has_room(16 * len(vectors) * vectors.dim)
+    return vectors.held(run) if is_worth_it else vectors
 
 
 def wrapped(index: Any) -> Any:
@@ -50,33 +57,59 @@ def transforms_of(index: Any) -> list[Any]:
     return [downcast(index.chain.at(step)) for step in range(index.chain.size())]
 
 
-def through(transform: Any, vectors: Vectors) -> Vectors:
-    """The rows as they leave a trained transform."""
-    return Transformed(vectors, Layers(None, (transform,)).transform, transform.d_out)
+def through(transforms: list[Any], vectors: Vectors) -> Vectors:
+    """The rows as they leave some trained transforms."""
+    width = transforms[-1].d_out if transforms else vectors.dim
+    return Transformed(vectors, Layers(None, tuple(transforms)).transform, width)
 
 
-def has_plain_centers(index: Any) -> bool:
-    """Whether the nearest of an IVF index's stored centers, by L2, is the list that it wants."""
-    faiss = load_faiss()
-    quantizer = faiss.downcast_index(index.quantizer)
+class _MultiIndexCodec(Codec):
+    """For an IMI, whose centers are too many to list: each joins one of every part's table."""
+
+    def __init__(self, layers: Layers, pq: Any) -> None:
+        super().__init__(layers)
+        self._tables = vector_view(pq.centroids).reshape(pq.M, pq.ksub, pq.dsub)
+        self._places = pq.ksub ** np.arange(pq.M)
+
+    def nearest_lists(self, vectors: Vectors, run: Run) -> Array:
+        def part_of(columns: slice, rows: Array) -> Array:
+            return np.ascontiguousarray(rows[:, columns])
+
+        width, lists = self._tables.shape[2], np.zeros(len(vectors), np.int64)
+        for number, columns in enumerate(spans(vectors.dim, width)):
+            part = Transformed(vectors, partial(part_of, columns), width)
+            lists += nearest(part, self._tables[number], run)[0] * self._places[number]
+        return lists
+
+    def residuals(self, points: Array, lists: Array) -> Array:
+        labels = lists[:, None] // self._places % self._tables.shape[1]
+        centers = self._tables[np.arange(len(self._tables)), labels]
+        return np.asarray(points - centers.reshape(points.shape))
+
+
+def codec_for(index: Any) -> Codec | None:
+    """What places and codes a bare index's rows, or None if only faiss knows their lists."""
+    faiss, codec = load_faiss(), Codec(Layers(index))
+    if not codec.layers.has_lists:
+        return codec
+    quantizer, metric = faiss.downcast_index(index.quantizer), index.metric_type
+    if quantizer.metric_type != metric or metric not in (
+        faiss.METRIC_L2,
+        faiss.METRIC_INNER_PRODUCT,
+    ):
+        return None
+    if type(quantizer) is faiss.MultiIndexQuantizer:
+        return _MultiIndexCodec(codec.layers, quantizer.pq)
     if not isinstance(quantizer, faiss.IndexFlat | faiss.IndexHNSWFlat):
-        return False
-    if quantizer.metric_type != index.metric_type:
-        return False
-    if index.metric_type != faiss.METRIC_INNER_PRODUCT:
-        return bool(index.metric_type == faiss.METRIC_L2)
-    lengths = np.linalg.norm(quantizer.reconstruct_n(0, index.nlist), axis=1)
-    return bool(np.allclose(lengths, lengths[0]))
-
-
-def draw(vectors: Vectors, size: int, run: Run) -> Array:
-    """Up to so many rows, as a new array in random order."""
-    size = min(size, len(vectors))
-    ids = np.sort(run.rng.choice(len(vectors), size, replace=False, shuffle=False))
-    run.memory.require(12 * size * vectors.dim, f"training on {size:,} rows")
-    if not vectors.grain:
-        return Subset(vectors, run.rng.permutation(ids)).load(run)
-    return Subset(vectors, ids).load(run)[run.rng.permutation(size)]
+        return None
+    if codec.layers.inner_product and not np.allclose(sizes := lengths(codec.centers), sizes[0]):
+        return None
+    if isinstance(quantizer, faiss.IndexHNSW):  # queries would miss the lists that it can't reach
+        tried = np.arange(0, index.nlist, -(-index.nlist // _TRIED_CENTERS))
+        with serial_faiss():
+            if np.mean(quantizer.assign(codec.centers[tried], 1)[:, 0] != tried) > _MOST_MISSED:
+                return None
+    return codec
 
 
 @contextmanager

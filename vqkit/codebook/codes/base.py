@@ -55,6 +55,19 @@ def ordinary_rows(points: Array) -> Array:
     return np.asarray(radii <= (4 * np.quantile(radii, 0.9) or np.inf))
 
 
+def length_weights(rows: Array) -> Array | None:
+    """How much each row counts in a search by inner product, which mostly finds long ones.
+
+    It is the squared length, within limits so that no few rows take all centers. A higher power
+    gains more recall on some real sets, and loses on others.
+    """
+    sizes = lengths(rows)
+    if sizes.max() <= 1.01 * sizes.min():
+        return None
+    usual = np.quantile(sizes, 0.9) or sizes.max()
+    return np.asarray((sizes / usual).clip(0.1, 2) ** 2, np.float32)
+
+
 @dataclass(frozen=True)
 class Trained:
     tables: Tables = field(default_factory=dict)

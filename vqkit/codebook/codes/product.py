@@ -6,9 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from vqkit.codebook.codes.base import Codes, Sample, Tables, Trained, ordinary_rows
+from vqkit.codebook.codes.base import Codes, Sample, Tables, Trained
 from vqkit.errors import InputError
 from vqkit.runtime.faiss_loader import load_faiss, times_transposed
 from vqkit.runtime.run import Run
@@ -76,11 +74,7 @@ class ProductCodes(Codes):
         trained, judged = sample.split(k)
         points, weights = sample.points[trained], sample.weights_of(trained)
         if self.blocked or trainer.quick_passes:
-            # Fast scan rounds all distances to 256 steps, which one far center would stretch. And
-            # plain passes would let a far row drag a center away from all its other rows.
-            kept = ordinary_rows(points)
-            if np.count_nonzero(kept) >= k:
-                points, weights = points[kept], None if weights is None else weights[kept]
+            points, weights = training.without_far_rows(points, weights, k)
         rotation, others = None, sample.points[judged]
         if sample.rotated:
             rotation, tables = training.train_rotated_product(

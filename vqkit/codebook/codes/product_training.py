@@ -1,9 +1,10 @@
 """Training PQ tables, and OPQ's rotation."""
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from vqkit.codebook.codes.base import ordinary_rows
 from vqkit.codebook.codes.product_coder import ProductCoder
+from vqkit.codebook.codes.residual_coder import serial_blas
 from vqkit.codebook.codes.trainer import Trainer
 from vqkit.kernels.product import move_to_means, seed_subvectors, sum_by_code
 from vqkit.runtime.arrays import NOTHING, Array, read_only, spans, squarable_scale
@@ -15,6 +16,18 @@ _SEEDING_ROWS = 32  # for each center
 _ROTATION_ROWS = 1 << 14
 _TRIAL_STEPS, _STEPS = 5, 24
 _CLEAR_GAIN = 0.01  # more than chance gives
+
+
+def without_far_rows(points: Array, weights: Array | None, k: int) -> tuple[Array, Array | None]:
+    """The points to train fast-scan tables on, or any by plain passes, and their weights.
+
+    Fast scan rounds all distances to 256 steps, which one far center would stretch. And plain
+    passes would let a far row drag a center away from all its other rows.
+    """
+    kept = ordinary_rows(points)
+    if kept.all() or np.count_nonzero(kept) < k:
+        return points, weights
+    return points[kept], None if weights is None else weights[kept]
 
 
 def train_product(
@@ -39,14 +52,16 @@ def train_together(
 
     With 16 centers each, setting up hundreds of problems would take longer than solving them.
     """
-    points, weights = (
-        read_only(np.ascontiguousarray(points)),
-        NOTHING if weights is None else weights,
-    )
+    points = read_only(np.ascontiguousarray(points))
+    weights = NOTHING if weights is None else weights
     tables = np.empty((subvectors, k, points.shape[1] // subvectors), np.float32)
-    seed_subvectors(
-        points[: _SEEDING_ROWS * k], run.child("seeds").rng.random((subvectors, k)), tables
-    )
+    draws = run.child("seeds").rng.random((subvectors, k))
+    seed_subvectors(points[: _SEEDING_ROWS * k], draws, tables)
+    # Where those rows had too few distinct values, as sparse ones do, the last centers repeat.
+    if (repeats := (tables[:, -1] == tables[:, -2]).all(axis=1)).any():
+        columns, again = np.repeat(repeats, tables.shape[2]), tables[repeats]
+        seed_subvectors(read_only(points.compress(columns, axis=1)), draws[repeats], again)
+        tables[repeats] = again
     for _ in range(passes):
         move_to_means(points, weights, ProductCoder(tables).all_labels(points, run), tables)
     return tables
@@ -75,7 +90,7 @@ def train_rotated_product(
     tried = slice(max(_ROTATION_ROWS, 16 * points.shape[1]))
     scaled = points[tried] - points[tried].mean(axis=0, dtype=np.float64).astype(np.float32)
     scaled *= np.float32(squarable_scale(np.abs(scaled).max(), always=True))
-    with threadpool_limits(1, "blas"):  # so that no result depends on the number of threads
+    with serial_blas():
         rotation = _alternate(
             scaled, NOTHING if weights is None else weights[tried], subvectors, k, run
         )
@@ -122,10 +137,8 @@ class _Alternation:
         labels = ProductCoder(self.tables).all_labels(
             _rotate(self._points, self.rotation, run), run
         )
-        sums, masses = (
-            np.zeros((subvectors, k, subvectors * width), np.float32),
-            np.zeros((subvectors, k)),
-        )
+        sums = np.zeros((subvectors, k, subvectors * width), np.float32)
+        masses = np.zeros((subvectors, k))
         run.map(
             lambda p: sum_by_code(self._points, self._weights, labels, p, sums[p], masses[p]),
             range(subvectors),

@@ -1,18 +1,19 @@
 """Encoding with RQ tables, by the beam search that faiss uses. kernels/beam.py has the terms."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from vqkit.kernels.beam import extend_beams, follow_beams
 from vqkit.runtime.arrays import Array, read_only, spans, squarable_scale
-from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
+from vqkit.runtime.faiss_loader import load_faiss
 from vqkit.runtime.run import Run
-from vqkit.vectors.base import Vectors
+
+Value = TypeVar("Value")
 
 BEAM = 5
 """The paths that a search keeps, as in faiss."""
@@ -32,7 +33,7 @@ class _Level(NamedTuple):
 class ResidualCoder:
     """Holds the levels' centers in working units, where float32 keeps their digits and squares.
 
-    Call `add_level`, `extend` and `search` within `serial_blas`.
+    Call `add_level`, `extend`, `search` and `labels` within `serial_blas` or `map_blocks`.
     """
 
     def __init__(self, first_table: Array, width: int = BEAM) -> None:
@@ -109,23 +110,14 @@ class ResidualCoder:
             beams = self.extend(points, beams, self.width)
         return self.extend(points, beams, choices)
 
-    def codes(
-        self, rq: Any, vectors: Vectors, centers: Array | None, lists: Array | None, run: Run
-    ) -> Array:
-        """Codes as faiss's `rq` packs them. With `centers`, they are those of the residuals."""
-        codes = np.zeros((len(vectors), rq.code_size), np.uint8)
+    def labels(self, points: Array) -> Array:
+        """Each point's center at each level, for a block of points in their own units."""
+        return np.asarray(self.search(self.working(points))[:, 0] - self.starts[:-1])
 
-        def code_block(rows: slice) -> None:
-            points = vectors.read(rows)
-            if centers is not None and lists is not None:
-                points = points - centers[lists[rows]]
-            labels = self.search(self.working(points))[:, 0] - self.starts[:-1]
-            with serial_faiss() as faiss:
-                rq.pack_codes(len(labels), faiss.swig_ptr(labels), faiss.swig_ptr(codes[rows]))
-
+    def map_blocks(self, task: Callable[[slice], Value], count: int, run: Run) -> list[Value]:
+        """Run a task that searches, on each block of so many points."""
         with serial_blas():
-            run.map(code_block, self.blocks(len(vectors)))
-        return codes
+            return run.map(task, self.blocks(count))
 
 
 def serial_blas() -> AbstractContextManager[Any]:
