@@ -9,6 +9,7 @@ import vqkit
 from helpers import DISTANCES, blobs, cli, cli_json, means_of, squared
 from vqkit.engine import balancing
 from vqkit.engine.balancing import Auction
+from vqkit.engine.sharing import share_centers
 from vqkit.vectors.views import Transformed
 
 
@@ -96,6 +97,35 @@ def test_the_cap_shapes_the_centers():
         for book in (free, capped)
     ]
     assert errors[1] < 0.7 * errors[0]
+
+
+@given(
+    st.lists(st.integers(1, 500), min_size=1, max_size=60), st.integers(0, 5), st.integers(0, 99)
+)
+def test_all_centers_are_shared_out(sizes, spare, seed):
+    sizes, rng, k = np.array(sizes), np.random.default_rng(seed), len(sizes) + spare
+    means, cap = rng.integers(4, size=(len(sizes), 2)).astype("f4"), -(-sizes.sum() // k)
+    with vqkit.Run() as run:
+        groups, shares = share_centers(means, sizes, sizes * rng.random(len(sizes)), cap, k, run)
+    assert shares.sum() == k and shares.min() >= 1
+    assert np.array_equal(np.unique(groups), np.arange(len(shares)))
+
+
+def test_each_separate_blob_gets_the_centers_that_its_rows_need():
+    rng, sizes = np.random.default_rng(0), np.tile([170, 380, 950], 10)
+    blob = np.repeat(np.arange(30), sizes)
+    rows = 100 * rng.normal(size=(30, 6))[blob] + rng.normal(size=(len(blob), 6))
+    result = vqkit.cluster(rows, 80, max_cluster_size=200)  # just enough: 1, 2 and 5 for each
+    assert len(np.unique(np.c_[result.labels, blob], axis=0)) == 80
+    assert result.distortion < 6
+
+
+def test_far_rows_that_the_sample_lacks_keep_their_centers():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(20_000, 4))
+    rows[:3] *= 1e4
+    result = vqkit.cluster(rows, 20, max_cluster_size=1300, sample=2000)
+    assert (result.sizes[result.labels[:3]] == 1).all()
 
 
 def test_the_error_is_that_of_k_means_constrained():

@@ -10,9 +10,7 @@ from vqkit.vectors.base import Vectors
 from vqkit.vectors.views import Subset, Transformed
 
 _CHOICES = 4  # eight give the same error, and take longer to find
-_STEP = (
-    0.002  # of the mean error, which is about the most that a row's place is worse than its best
-)
+_STEP = 0.002  # of the mean error: about the most by which a row's place is worse than its best
 _KEPT_PRICE = 0.8  # bids only raise prices, so each auction must start below where the last ended
 _FEWEST_RESCANNED = 256
 _MOST_RESCANS = 12  # for each row; a flood of copies would take hundreds, and gain nothing by them
@@ -44,20 +42,30 @@ class Auction:
             np.empty((count, width), np.float32),
             np.empty(count),
         )
-        self._unit = 0.0
+        self._unit, self._measured = 0.0, NOTHING
         self.prices = np.zeros(len(room)) if prices is None else prices
         """Each cluster's price, as a squared distance that is added to a row's own."""
+        self.waste = 0.0
+        """About the most that prices which were too high added to the last error, as a share."""
+
+    def choose(self, centers: Array) -> Array:
+        """Find each row's few best clusters at the opening prices. Returns the best of each."""
+        self._unit = self._unit or squarable_scale(float(np.abs(centers).max()))
+        for rows in spans(len(self._vectors), 1 << 18):
+            self._scan(rows, centers, self._opening_prices())
+        self._measured = centers
+        return self._choices.clusters[:, 0].copy()
+
+    def _opening_prices(self) -> Array:
+        return np.asarray((self.prices - self.prices.min()) * _KEPT_PRICE * self._unit**2)
 
     def labels(self, centers: Array, keep_choices: bool = False) -> Array:
-        """Each row's cluster. Choices can be kept from the last call if centers moved little."""
-        count, k = len(self._vectors), len(centers)
-        self._unit = self._unit or squarable_scale(float(np.abs(centers).max()))
-        prices = (self.prices - self.prices.min()) * _KEPT_PRICE * self._unit**2
-        if keep_choices:
+        """Each row's cluster. Its last choices can be kept if the centers have moved little."""
+        if not keep_choices:
+            self.choose(centers)
+        elif centers is not self._measured:
             self._measure(centers)
-        else:
-            for rows in spans(count, 1 << 18):
-                self._scan(rows, centers, prices)
+        count, k, prices = len(self._vectors), len(centers), self._opening_prices()
         costs = self._choices.costs
         typical = costs[:, 0].mean(dtype=np.float64) or costs.mean(dtype=np.float64) or 1e-30
         bids = Bids(
@@ -89,7 +97,9 @@ class Auction:
             waiting = np.concatenate([waiting, bidders[:unplaced]])
             scans_left -= max(len(bidders), alone)
         # A price that left its cluster with room to spare was too high.
-        self.prices = prices * (1 - bids.room / self._room) / self._unit**2
+        has_room = bids.room > 0
+        self.waste = float(prices[has_room] @ bids.room[has_room] / (count * typical))
+        self.prices = np.where(has_room, prices / 2, prices) / self._unit**2
         return labels
 
     def _scan(self, rows: slice | Array, centers: Array, prices: Array) -> None:
@@ -129,6 +139,7 @@ class Auction:
             measure_choices(problem, self._choices, rows.start)
 
         self._run.map(measure_block, row_blocks(*self._vectors.shape))
+        self._measured = centers
 
     def _problem(self, block: Array, rows: slice, centers: Array) -> Problem:
         unit = np.float32(self._unit)

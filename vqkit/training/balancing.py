@@ -1,11 +1,16 @@
 """Clusters of limited size: Lloyd's passes in which an auction does the labelling."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from vqkit import constants
 from vqkit.engine.balancing import BYTES_PER_ROW, Auction
+from vqkit.engine.lloyd import lloyd_in_groups
+from vqkit.engine.sharing import share_centers
 from vqkit.engine.sums import Sums, sum_rows
+from vqkit.engine.tiles import Tiles
 from vqkit.errors import InputError
 from vqkit.runtime.arrays import Array
 from vqkit.runtime.output import PathLike, collect
@@ -16,9 +21,14 @@ from vqkit.vectors.base import Vectors
 
 _LEAST_GAIN = 0.001  # of the error; the auction's own steps blur less than this
 _MOST_PASSES = 40
-_STALE = 0.01  # once the error has fallen by this share, centers have moved past rows' choices
-_COSTLY = 0.03  # a cap that adds this share to the error may call for other centers altogether
+_MOST_WASTE, _PATIENCE = 0.01, 3  # a pass that wasted this share proves nothing, so more may follow
+_STALE = 0.01  # once the error has changed by this share, centers have moved past rows' choices
+# Below this, as in embeddings, the uncapped centers end as well as shared ones, and sooner.
+_CROWDED = 0.04
+_PROBES = 2048  # rows that measure it
+_SHARING_ROUNDS = 3  # with one, too few centers reach the crowded middle of a large cluster
 _MOST_STARTS, _STARTS_WORK = 8, 1e8  # further starts get this many multiply-adds a pass in all
+_RARE = 4  # a cluster with fewer rows than this in an even sample may well have none
 
 
 def is_capped(job: Job) -> bool:
@@ -63,37 +73,115 @@ class _Capped:
             if job.space.for_labels() is job.space:
                 self._points = self.rows.vectors
 
-    def settle(self, centers: Array, passes: int, prices: Array | None = None) -> _State:
+    def auction(self, prices: Array | None = None) -> Auction:
+        return Auction(self.rows.vectors, self.rows.weights, self._room, self._run, prices)
+
+    def settle(
+        self, auction: Auction, centers: Array, passes: int = _MOST_PASSES, has_chosen: bool = False
+    ) -> _State:
         """The best state within so many passes. It stops when a pass gains little."""
-        run, best, history, at_scan = self._run, None, list[float](), np.inf
-        auction = Auction(self.rows.vectors, self.rows.weights, self._room, run, prices)
+        run, best, history = self._run, None, list[float]()
+        at_scan, failures, keep_choices = np.inf, 0, has_chosen
         for _ in range(passes):
-            is_fresh = len(history) > 0 and history[-1] >= (1 - _STALE) * at_scan
-            labels = auction.labels(centers, keep_choices=is_fresh)
+            labels = auction.labels(centers, keep_choices)
             sums = sum_rows(self._points, labels, len(centers), self._weights, run)
             centers = sums.centers(self.rows.unit_centers, idle=centers)
             error, least = sums.distortion(centers), min(history, default=np.inf)
+            at_scan = at_scan if keep_choices and history else error
             history.append(error)
-            at_scan = at_scan if is_fresh else error
             if error < least or best is None:
                 best = _State(centers, labels, sums, auction.prices, history.copy())
             idle = np.flatnonzero(sums.masses == 0)
-            has_gained = error < (1 - _LEAST_GAIN) * least
-            if not auction.prices.any() or not (has_gained or (len(idle) and error < least)):
+            has_gained = error < (1 - _LEAST_GAIN) * least or (len(idle) > 0 and error < least)
+            failures = 0 if has_gained else failures + 1
+            patience = _PATIENCE if auction.waste > _MOST_WASTE else 1
+            if failures >= patience or not auction.prices.any():
                 break
+            keep_choices = abs(error - at_scan) <= _STALE * at_scan and len(idle) == 0
             if len(idle):  # they go to share the rows of the dearest clusters
                 dearest = np.argsort(-auction.prices[labels] * run.rng.random(len(labels)))
-                centers, at_scan = centers.copy(), np.inf
+                centers = centers.copy()
                 centers[idle] = self.rows.at(dearest[: len(idle)])
         assert best is not None
         return best
 
-    def start_by_size(self, fit: Fit, labels: Array, rng: np.random.Generator) -> Array:
-        """Centers that are shared among the uncapped clusters by their rows, not by their error."""
-        k, order = len(fit.centers), np.lexsort((rng.random(len(labels)), labels))
-        picks = order[((np.arange(k) + rng.random()) * (len(order) / k)).astype(int)]
-        is_alone = np.bincount(labels[picks], minlength=k)[labels[picks]] == 1
-        return np.where(is_alone[:, None], fit.centers[labels[picks]], self.rows.at(picks))
+    def crowding(self, centers: Array, nearest: Array) -> float:
+        """The share that the error would gain if spare rows went straight to clusters with room."""
+        sizes = np.bincount(nearest, minlength=len(centers))
+        ids = np.arange(0, len(nearest), -(-len(nearest) // _PROBES))
+        probes, weights = (
+            self.rows.take(ids),
+            1 if self.rows.weights is None else self.rows.weights[ids],
+        )
+        own, moved = (
+            weights * probes.nearest(to)[1] for to in (centers, centers[sizes <= self._room])
+        )
+        spare = (1 - self._room / sizes.clip(1)).clip(0)[nearest[ids]]
+        return float((spare * (moved - own)).sum() / (own.sum() or 1e-300))
+
+    def shared_centers(
+        self, centers: Array, nearest: Array, rounds: int, rng: np.random.Generator
+    ) -> Array:
+        """Centers of which crowded parts have enough. Passes would take long to bring them."""
+        k, scorer = len(centers), self.rows.scorer(len(centers))
+        shuffled = rng.permutation(scorer.all_ids())
+        for turn in range(rounds):
+            nearest = self.rows.nearest(centers)[0] if turn else nearest
+            used, labels = np.unique(nearest, return_inverse=True)
+            sizes, masses = np.bincount(labels), np.bincount(labels, self.rows.weights)
+            groups, shares = share_centers(
+                centers[used], sizes, masses, self._room[0], k, self._run
+            )
+            tiles = Tiles.grouped(shuffled, groups[labels[shuffled]].astype(np.int32), len(shares))
+            # Random rows lie where the crowds are. k-means++ would go to the far rows again.
+            counts, homes = (
+                np.bincount(tiles.row_groups()),
+                np.repeat(np.arange(len(shares)), shares),
+            )
+            picks = (np.cumsum(counts) - counts)[homes] + np.arange(k) % counts[homes]
+            means = scorer.points(tiles.ids[picks])
+            clusters = lloyd_in_groups(scorer, tiles, means, shares, constants.SEED_PASSES, True)[0]
+            centers = scorer.centers_at(clusters.means)
+        return centers
+
+
+def _even_sample(job: Job, fit: Fit, rng: np.random.Generator) -> tuple[Array | None, Array | None]:
+    """Row numbers, or None for all, and their weights.
+
+    The cap counts rows, so they are drawn evenly, whatever their weights and errors. One more row
+    stands for each small cluster of the fit, which would otherwise lose its center.
+    """
+    (count, dim), k = job.vectors.shape, len(fit.centers)
+    size = sample_size(count, k, dim, job.options.sample, job.run.memory)
+    if size == count:
+        return None, job.weights
+    ids = np.sort(rng.choice(count, size, replace=False))
+    weights = np.ones(size, np.float32) if job.weights is None else job.weights[ids]
+    masses = fit.sums.masses * (weights.sum(dtype=np.float64) / fit.sums.masses.sum())
+    rare = np.flatnonzero((masses > 0) & (masses < _RARE * weights.mean()))
+    if len(rare) == 0:
+        return ids, None if job.weights is None else weights
+    members = np.zeros(k, np.int64)
+    members[fit.labels] = np.arange(fit.sample) if fit.ids is None else fit.ids
+    ids, firsts = np.unique(np.r_[ids, members[rare]], return_index=True)
+    return ids, np.r_[weights, masses[rare]][firsts].astype(np.float32)
+
+
+def _settle_sample(job: Job, sample: _Capped, centers: Array, rng: np.random.Generator) -> _State:
+    """Start from the uncapped centers or, if the cap calls for others, from centers shared anew."""
+    auction = sample.auction()
+    nearest = auction.choose(centers)
+    keep = partial(sample.settle, auction, centers, has_chosen=True)
+    if job.given_centers is not None or sample.crowding(centers, nearest) < _CROWDED:
+        return keep()
+    work = len(sample.rows) * len(centers) * (sample.rows.dim + 32)
+    starts = int(np.clip(_STARTS_WORK / work, 1, _MOST_STARTS))
+    states = [keep()] if starts > 1 else []
+    for start in range(starts):
+        rounds = _SHARING_ROUNDS - start % _SHARING_ROUNDS
+        shared = sample.shared_centers(centers, nearest, rounds, rng)
+        states.append(sample.settle(sample.auction(), shared))
+    return min(states, key=lambda state: min(state.history))
 
 
 def capped_clusters(job: Job, k: int | None, out: PathLike | None) -> Fit:
@@ -107,28 +195,16 @@ def capped_centers(job: Job, k: int | None, full_passes: int) -> Fit:
     """Train without the cap, then move the centers to suit it: on a sample, then on all rows."""
     _require_room(job, k)
     fit, run = fit_centers(job, k, 0), job.run.child("balance")
-    (count, dim), k = job.vectors.shape, len(fit.centers)
+    k = len(fit.centers)
     _require_room(job, k)  # the seeder may have chosen k
-    # The cap counts rows, so this sample is drawn evenly whatever their weights and errors.
-    size = sample_size(count, k, dim, job.options.sample, run.memory)
-    ids = None if size == count else np.sort(run.rng.choice(count, size, replace=False))
-    weights = job.weights if ids is None or job.weights is None else job.weights[ids]
+    ids, weights = _even_sample(job, fit, run.rng)
     sample = _Capped(job, k, job.workers.take(job.vectors, ids), weights)
     sample.hold()
-    state = sample.settle(fit.centers, _MOST_PASSES)
-    is_costly = min(state.history) > (1 + _COSTLY) * fit.sums.distortion(fit.centers)
-    if is_costly and state.prices.any() and job.given_centers is None:
-        labels = sample.rows.nearest(fit.centers)[0]
-        starts = int(np.clip(_STARTS_WORK / (size * k * (dim + 32)), 1, _MOST_STARTS))
-        others = [
-            sample.settle(sample.start_by_size(fit, labels, run.rng), _MOST_PASSES)
-            for _ in range(starts)
-        ]
-        state = min([state, *others], key=lambda other: min(other.history))
+    state = _settle_sample(job, sample, fit.centers, run.rng)
     history = [*fit.partition.history, *state.history]
     if full_passes and ids is not None:
         everything = _Capped(job, k, job.vectors, job.weights)
-        state = everything.settle(state.centers, full_passes, state.prices)
+        state = everything.settle(everything.auction(state.prices), state.centers, full_passes)
     return replace(
         fit,
         centers=state.centers,
