@@ -83,6 +83,16 @@ class Tally(NamedTuple):
         return float(self.removal_costs.sum() / error) if error else np.inf
 
 
+class Batch(NamedTuple):
+    """Tiles as kernels take them. Tile t is scored against `lists[groups[t], : widths[t]]`."""
+
+    starts: Array
+    groups: Array
+    lists: Array
+    widths: Array
+    factors: Array
+
+
 class Backend(ABC):
     """Rows, held in some form in which they are quick to score. Row numbers are int32.
 
@@ -221,13 +231,20 @@ class Backend(ABC):
         self._check_ids(ids)
         check_numbers("labels", labels, k, len(ids))
 
-    def _check_scan(self, tiles: Tiles, batch: int, candidates: Candidates, k: int) -> None:
-        span, (lists, widths) = tiles.batch(batch), candidates
+    def _batch(
+        self, k: int, tiles: Tiles, candidates: Candidates | None, factors: Array | None, batch: int
+    ) -> Batch:
+        """The arguments of `nearest`, checked and with their defaults."""
+        span, (lists, widths) = tiles.batch(batch), candidates or Candidates.of(np.arange(k)[None])
+        groups = tiles.groups[span]
         self._check_ids(tiles.ids[tiles.places(span)])
-        check_numbers("the tiles' groups", tiles.groups[span], len(lists))
+        check_numbers("the tiles' groups", groups, len(lists))
         check_numbers("widths of lists", widths, lists.shape[1] + 1, len(lists))
         if not are_below(lists, k):  # which does no harm past a list's width
             check_numbers("candidates", lists[np.arange(lists.shape[1]) < widths[:, None]], k)
+        widths = widths[groups] if tiles.widths is None else tiles.widths[span]
+        factors = np.ones(k, np.float32) if factors is None else factors
+        return Batch(tiles.starts[span.start :], groups, lists, widths, factors)
 
     def _check_moves(self, ids: Array, rivals: Array, labels: Array, k: int) -> None:
         self._check_labelled(ids, rivals, k)

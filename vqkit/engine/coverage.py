@@ -7,6 +7,7 @@ from vqkit.engine.bounds import check_numbers
 from vqkit.engine.scorer import Scorer
 from vqkit.errors import InputError
 from vqkit.kernels.cover import cover_rows
+from vqkit.kernels.lanes import LANES
 from vqkit.runtime.arrays import Array, spans
 
 _BLOCK = 1024  # rows whose error is summed together, so that a draw searches only one block
@@ -64,9 +65,9 @@ class Coverage:
                 ids,
                 table.values,
                 table.terms,
-                self._weights,
-                self._distances,
-                self._trials,
+                self._weights.reshape(-1, LANES),
+                self._distances.reshape(-1, LANES),
+                self._trials.reshape(len(self._trials), -1, LANES),
                 _BLOCK,
                 errors[part],
             )

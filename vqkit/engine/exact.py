@@ -8,14 +8,13 @@ import sys
 
 import numpy as np
 
-from vqkit.runtime.arrays import Array, even_spans, middle_of, spans, squarable_scale
+from vqkit.runtime.arrays import SAME_DISTANCE, Array, even_spans, middle_of, spans, squarable_scale
 from vqkit.runtime.faiss_loader import serial_faiss
 from vqkit.runtime.run import Run
 from vqkit.vectors.base import Vectors
 
 # faiss expands |x - c|² into norms and a product, which is off by about 1e-7 of those norms.
 _DOUBT = 1e-5
-_TIE = 1e-12  # as in kernels/screen.py
 _COMPILER_COST = 2e10  # multiply-adds that faiss does in the time that loading numba takes
 _FEWEST_SCREENED = 8  # rows; fewer don't repay coding the centers
 
@@ -57,7 +56,7 @@ class ExactSearch:
         gaps = np.subtract(self._centers[near], rows[:, None], dtype=np.float64)
         exact = np.vecdot(gaps, gaps)
         least = exact.min(axis=1, keepdims=True)
-        order = np.lexsort((near, np.maximum(exact, least * (1 + _TIE))))[:, :top]
+        order = np.lexsort((near, np.maximum(exact, least * (1 + SAME_DISTANCE))))[:, :top]
         lines = np.arange(len(rows))[:, None]
         return near[lines, order], exact[lines, order]
 

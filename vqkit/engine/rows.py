@@ -108,7 +108,7 @@ class Rows:
         return subset
 
     def nearest(self, centers: Array) -> tuple[Array, Array]:
-        """Each row's exactly nearest center, and its squared distance from it, by faiss."""
+        """Each row's exactly nearest center, and its squared distance from it."""
         centers = np.ascontiguousarray(centers, np.float32)
         if centers.shape[1:] != (self.dim,) or not len(centers):
             raise InputError(f"centers must have the shape (k, {self.dim}), not {centers.shape}")

@@ -107,14 +107,10 @@ class Scorer(Backend):
         batch: int = 0,
         out: Found | None = None,
     ) -> Found:
-        k = len(table.values)
-        lists = candidates or Candidates.of(np.arange(k)[None])
-        self._check_scan(tiles, batch, lists, k)
-        scaling = np.ones(k, np.float32) if factors is None else factors
+        starts, groups, lists, widths, scaling = self._batch(
+            len(table.values), tiles, candidates, factors, batch
+        )
         found = out or Found.empty(len(tiles.ids))
-        span = tiles.batch(batch)
-        starts, groups = tiles.starts[span.start :], tiles.groups[span]
-        widths = lists.widths[groups] if tiles.widths is None else tiles.widths[span]
 
         def scan(part: slice) -> None:
             scan_tiles(
@@ -126,7 +122,7 @@ class Scorer(Backend):
                 centers=table.values,
                 terms=table.terms,
                 factors=scaling,
-                candidates=lists.lists,
+                candidates=lists,
                 widths=widths[part],
                 labels=found.labels,
                 rivals=found.rivals,
@@ -134,7 +130,7 @@ class Scorer(Backend):
                 rival_distances=found.rival_distances,
             )
 
-        work = LANES * len(groups) * self.cost(lists.lists.shape[1])
+        work = LANES * len(groups) * self.cost(lists.shape[1])
         self.run.map(scan, self.run.split(len(groups), work, 4 if work > 2e7 else 1))
         return found
 

@@ -146,10 +146,8 @@ class Screen:
             allowed = k * dim / 20 / (60 + dim) + labels.shape[1]
             size = LANES * max(4, _CACHED_VALUES // rows.shape[1] // LANES)
             for part in spans(len(rows), size):
-                evaluated, done = (
-                    self._coded.search(rows[part], labels[part], distances[part]),
-                    part.stop,
-                )
+                evaluated = self._coded.search(rows[part], labels[part], distances[part])
+                done = part.stop
                 if evaluated > allowed * (part.stop - part.start):
                     break  # eight bits can't tell these centers apart
         if done < len(rows):

@@ -170,12 +170,10 @@ class SparseScorer(Backend):
         batch: int = 0,
         out: Found | None = None,
     ) -> Found:
-        k, rows = len(table.values), self.rows.arrays
-        lists = candidates or Candidates.of(np.arange(k)[None])
-        self._check_scan(tiles, batch, lists, k)
-        found, span = out or Found.empty(len(tiles.ids)), tiles.batch(batch)
-        starts, groups = tiles.starts[span.start :], tiles.groups[span]
-        widths = lists.widths[groups] if tiles.widths is None else tiles.widths[span]
+        starts, groups, lists, widths, scaling = self._batch(
+            len(table.values), tiles, candidates, factors, batch
+        )
+        found, rows = out or Found.empty(len(tiles.ids)), self.rows.arrays
 
         def scan(part: slice) -> None:
             scan_rows(
@@ -185,13 +183,13 @@ class SparseScorer(Backend):
                 tile_groups=groups[part],
                 table=table.values.T.reshape(-1),
                 norms=table.terms.T[0],
-                factors=np.ones(k, np.float32) if factors is None else factors,
-                candidates=lists.lists,
+                factors=scaling,
+                candidates=lists,
                 widths=widths[part],
                 found=tuple(found),
             )
 
-        work = LANES * len(groups) * _row_cost(self.rows, lists.lists.shape[1])
+        work = LANES * len(groups) * _row_cost(self.rows, lists.shape[1])
         self.run.map(scan, self.run.split(len(groups), work, 2))
         return found
 

@@ -38,8 +38,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def ranges(cls, counts: Array) -> "Candidates":
-        """The first `counts[0]` centers for group 0, the next `counts[1]` for group 1, and
-        so on."""
+        """The first `counts[0]` centers for group 0, the next `counts[1]` for 1, and so on."""
         lists = (np.cumsum(counts) - counts)[:, None] + np.arange(counts.max())
         lists = np.minimum(lists, counts.sum() - 1)  # unused places, which checks also read
         return cls(lists.astype(np.int32), counts.astype(np.int32))

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from vqkit.kernels.drawing import try_centers
 from vqkit.kernels.jit import kernel
-from vqkit.kernels.lanes import LANES, empty_lanes, load, multiply_add, splat, store, where_less
+from vqkit.kernels.lanes import LANES, empty_lanes, splat, store
 from vqkit.kernels.scan import fill_distances, load_tile
 from vqkit.kernels.tile import TILE_CENTERS
 from vqkit.runtime.arrays import Array
@@ -22,9 +23,9 @@ def cover_rows(
     block: int,
     errors: Array,
 ) -> None:
-    """trials[j, row] = the lesser of `distances[row]` and the row's distance to center j.
+    """`try_centers` for consecutive rows. `weights`, `distances` and `trials` have a line a tile.
 
-    `ids` are consecutive, and `errors[b, j]` gets the weighted sum for their b-th block.
+    `errors[b, j]` gets the weighted sum for the b-th block of `ids`.
     """
     panel = empty_lanes(values.shape[1] * values.itemsize // 4)
     found = empty_lanes(len(centers) + TILE_CENTERS)
@@ -39,12 +40,7 @@ def cover_rows(
         for start in range(first, min(first + block, len(ids)), LANES):
             load_tile(values, norms, ids, start, min(start + LANES, len(ids)), panel, tile_norms)
             fill_distances(panel, tile_norms, centers, terms, everyone, 0, len(centers), found)
-            before, weight = load(distances, ids[start]), load(weights, ids[start])
-            for j in range(len(centers)):
-                after = where_less(load(found, j), before, load(found, j), before)
-                after = where_less(after, zero, zero, after)
-                store(trials[j], ids[start], after)
-                store(totals, j, multiply_add(after, weight, load(totals, j)))
+            try_centers(found, ids[start] // LANES, distances, weights, trials, totals)
         for j in range(len(centers)):
             errors[first // block, j] = 0
             for lane in range(LANES):

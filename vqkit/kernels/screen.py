@@ -21,10 +21,8 @@ from vqkit.kernels.lanes import (
     where_less,
 )
 from vqkit.kernels.tile import TILE_CENTERS, is_coded, multiply, pack
-from vqkit.runtime.arrays import Array
+from vqkit.runtime.arrays import SAME_DISTANCE, Array
 
-TIE = 1e-12
-"""Distances that differ by less than this share count as equal, and the lower center wins."""
 STEP = 16
 """Centers that are scored between two checks of whether any later one can be nearer."""
 SLOPE, OFFSET, DOUBT, LOWER, UPPER = range(5)
@@ -59,9 +57,9 @@ def code_rows(
 
 @helper
 def _precedes(distance: float, center: int, other_distance: float, other: int) -> bool:
-    return distance < other_distance * (1 + TIE if center < other else 1 - TIE) or (
-        distance == other_distance and center < other
-    )
+    return distance < other_distance * (
+        1 + SAME_DISTANCE if center < other else 1 - SAME_DISTANCE
+    ) or (distance == other_distance and center < other)
 
 
 @helper

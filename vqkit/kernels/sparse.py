@@ -12,10 +12,9 @@ import numpy as np
 from vqkit.kernels.jit import helper, kernel, unsigned
 from vqkit.kernels.lanes import LANES, load, multiply_add, splat, store
 from vqkit.kernels.means import weight_of
-from vqkit.runtime.arrays import Array
+from vqkit.runtime.arrays import SAME_DISTANCE, Array
 
 TURNED_COLUMNS = 128  # so that what is being transposed stays in the first-level cache
-_TIE = 1e-12  # as in screen.py
 
 
 @helper
@@ -186,7 +185,7 @@ def search_rows(
                 near[count], best = j, min(best, exact[j])
                 count += 1
         for slot in range(count):
-            most[slot] = max(exact[near[slot]], best * (1 + _TIE))
+            most[slot] = max(exact[near[slot]], best * (1 + SAME_DISTANCE))
         if top == 1:
             labels[i, 0] = near[most[:count].argmin()]
         else:

@@ -10,6 +10,8 @@ Array = NDArray[Any]
 
 NOTHING = np.empty(0, np.float32)
 """For kernels: stands for the weights of unweighted rows, and the norms of float32 ones."""
+SAME_DISTANCE = 1e-12
+"""Exact distances that differ by less than this share are equal, and the lower center wins."""
 
 _BLOCK_VALUES = 1 << 19
 

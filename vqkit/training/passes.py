@@ -115,10 +115,7 @@ def quick_placer(job: Job, centers: Array, rough: bool = False) -> Placer:
 def far_rows(job: Job, centers: Array, watch: Watch) -> FarRows:
     """Find the far rows of the input, without labelling the others with care."""
     placer = quick_placer(job, centers, rough=True)
-    blocks, task = (
-        _blocks(job, placer),
-        partial(_far_in_block, job.space, placer, watch),
-    )
+    blocks, task = _blocks(job, placer), partial(_far_in_block, job.space, placer, watch)
     return _joined(blocks, list(job.workers.map_blocks(task, job.vectors, blocks, "Checking")))
 
 

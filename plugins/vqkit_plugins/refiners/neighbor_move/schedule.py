@@ -116,10 +116,8 @@ class Schedule:
         self.errors += settler.settle(state, enough, passes)
         while not passes:
             scan, means = settler.scan(state), state.clusters.means.copy()
-            if (
-                self._relocator.relocate(means, scan).gain
-                <= min(enough, constants.MOVE_GAIN) * state.error / 2
-            ):
+            hope = self._relocator.relocate(means, scan).gain
+            if hope <= min(enough, constants.MOVE_GAIN) * state.error / 2:
                 break
             trial = settler.start(scan.tiles.by_row(scan.found.labels), means)
             errors = settler.settle(trial, enough, to_beat=state.error)

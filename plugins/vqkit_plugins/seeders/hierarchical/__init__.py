@@ -36,9 +36,8 @@ class Hierarchical:
         """Two means for each list of shuffled rows, all at once. `bisecting` asks for this."""
         tiles = Tiles.of_groups([ids[: constants.SPLIT_ROWS] for ids in members])
         rng, most = scorer.run.child(int(members[0][0])).rng, np.full(len(members), 2)
-        return vqkit.divide_groups(scorer, tiles, most, most.sum(), constants.SEED_PASSES, rng)[
-            0
-        ].means
+        halves, _ = vqkit.divide_groups(scorer, tiles, most, most.sum(), constants.SEED_PASSES, rng)
+        return halves.means
 
 
 def _at_rows(scorer: vqkit.Backend, k: int, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -148,15 +148,8 @@ def cluster_by_swaps(
     for cluster in range(1, k):
         _open(best, cluster, rng.random(), gaps, weights)
     trial, before = _Clusters(*(part.copy() for part in best)), np.inf
-    while before - best.errors.sum() > constants.ENOUGH_RANGE[0] * abs(
-        inner_error + best.errors.sum()
-    ):
+    least_gain = constants.ENOUGH_RANGE[0]
+    while before - best.errors.sum() > least_gain * abs(inner_error + best.errors.sum()):
         before = best.errors.sum()
-        _try_swaps(
-            best,
-            trial,
-            gaps,
-            weights,
-            rng.random((swaps, 2)),
-        )
+        _try_swaps(best, trial, gaps, weights, rng.random((swaps, 2)))
     return best.labels
