@@ -1,5 +1,6 @@
 """Which centers are worth scoring for the rows around a point."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from vqkit.kernels.means import measure_gaps
 from vqkit.runtime.arrays import Array, spans
 
 _CENTERS_PER_PIVOT = 48
+_NARROWEST = 12  # leaves room for the neighbors that a center gains as it moves
 # In embeddings, a stray row prefers centers that are farther out than those nearest to its own.
 # These are the shares of a center's squared length that may be forgiven; measurement picks one.
 _OUTWARD_LEANS = (0.0, 0.4, 0.8)
@@ -65,7 +67,7 @@ def _inwardness(means: Array) -> Array:
 def fit_neighborhood(
     scorer: Backend, means: Array, sources: Array, targets: Array, coverage: float
 ) -> Neighborhood:
-    """The narrowest lists in which this share of `targets[i]` is listed around `sources[i]`."""
+    """Narrow lists in which at least this share of `targets[i]` is around `sources[i]`."""
     lines = np.arange(len(sources), dtype=np.int32)
     table = scorer.table(means)
     probes = scorer.with_points(means[sources])
@@ -81,16 +83,15 @@ def fit_neighborhood(
 
     ranks = np.hstack(scorer.run.map(rank, _tile_blocks(len(lines), len(means))))
     best = np.sqrt(ranks).mean(axis=1).argmin()
-    needed = int(np.sort(ranks[best])[int(coverage * (len(lines) - 1))])
-    # Narrower lists would hardly save time, beside what it takes to fetch a row.
-    narrowest = 24 if scorer.dim < 256 else 16
-    narrowest = narrowest if scorer.name == "int8" else 12
-    return Neighborhood(min(len(means), max(narrowest, -(-needed // 4) * 4)), _OUTWARD_LEANS[best])
+    ordered = np.sort(ranks[best])
+    # While scoring a list takes less than fetching a row does, it may as well cover every target.
+    cheap = scorer.cost(0) / (scorer.cost(1) - scorer.cost(0))
+    needed = max(ordered[int(coverage * (len(lines) - 1))], min(ordered[-1], cheap), _NARROWEST)
+    return Neighborhood(min(len(means), 4 * math.ceil(needed / 4)), _OUTWARD_LEANS[best])
 
 
 def neighbor_lists(scorer: Backend, means: Array, neighborhood: Neighborhood) -> Candidates:
-    """For each center: itself, then the `width - 1` others that its rows are likeliest to
-    prefer."""
+    """For each center: itself, then the `width - 1` that its rows are likeliest to prefer."""
     k, width = len(means), neighborhood.width
     if width >= k:
         return Candidates.own_first(k)
@@ -140,8 +141,7 @@ def _joined(some: Array, others: Array) -> Array:
 def _local_blocks(
     centers: Backend, means: Array, table: CenterTable, nearby_count: int
 ) -> list[tuple[Array, Array]]:
-    """Groups of centers, each with the sorted centers around it, so that not all pairs are
-    scored."""
+    """Groups of centers, each with the sorted centers around it, to score only those pairs."""
     pivots, groups = group_centers(centers, means, len(means) // _CENTERS_PER_PIVOT)
     around = closest_centers(centers.with_points(pivots), table, nearby_count)
     ordered = Tiles.grouped(np.arange(len(means), dtype=np.int32), groups, len(pivots)).ids
