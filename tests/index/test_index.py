@@ -277,10 +277,12 @@ def test_contradicting_a_codebook_is_an_error():
             vqkit.build(ROWS, codebook=book, **options)
 
 
-@pytest.mark.parametrize("count", [1001, 1500, 1999])
-def test_halves_that_borrow_queries_find_what_plain_faiss_does(count):
-    rows = blobs(4000, 128)
-    index = vqkit.build(rows, "IVF16,Flat")
+@pytest.mark.parametrize(
+    ("count", "factory"),
+    [(1001, "IVF16,Flat"), (1500, "IVF16,PQ32x4fs,RFlat"), (1999, "IVF16,SQ8"), (1200, "SQ8")],
+)
+def test_padded_halves_of_a_batch_find_what_plain_faiss_does(count, factory):
+    rows = blobs(2000, 128)
+    index = vqkit.build(rows, factory)
     ids = index.search(rows[:count], 3, threads=2)[1]
-    assert np.array_equal(ids[:, 0], np.arange(count))
     assert (ids == index.faiss.search(rows[:count], 3)[1]).mean() > 0.999

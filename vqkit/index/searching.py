@@ -89,10 +89,12 @@ def search(
     ids = np.empty((len(queries), count), np.int64)
 
     def search_rows(rows: slice, least: int = 0) -> None:
-        start = min(rows.start, max(0, rows.stop - least))
-        block = queries.read(slice(start, max(rows.stop, least)))
+        block, size = queries.read(rows), rows.stop - rows.start
+        if size < least:  # a query of NaN is near no list, so faiss reads none for it
+            blank = np.nan if layers.has_lists else 0
+            block = np.pad(block, ((0, least - size), (0, 0)), constant_values=blank)
         found = search_block(layers.owner, layers, block, count, has_copies, overrides)
-        values[rows], ids[rows] = (part[rows.start - start : rows.stop - start] for part in found)
+        values[rows], ids[rows] = (part[:size] for part in found)
 
     blocks = query_blocks(*queries.shape, least=64)
     if layers.fast_scan and not steady and len(blocks) > run.threads:
@@ -102,7 +104,7 @@ def search(
         )
     least = -(-BLAS_VALUES // queries.dim)
     if len(blocks) == 1 and least < len(queries) and run.threads > 1 and not steady:
-        # Halves would be too small for BLAS, so each borrows some queries of the other.
+        # Halves would be too small for BLAS, so they are padded.
         run.map(partial(search_rows, least=least), even_spans(len(queries), -(-len(queries) // 2)))
     else:
         run.map(search_rows, blocks, "Searching")
