@@ -284,5 +284,5 @@ def test_contradicting_a_codebook_is_an_error():
 def test_padded_halves_of_a_batch_find_what_plain_faiss_does(count, factory):
     rows = blobs(2000, 128)
     index = vqkit.build(rows, factory)
-    ids = index.search(rows[:count], 3, threads=2)[1]
-    assert (ids == index.faiss.search(rows[:count], 3)[1]).mean() > 0.999
+    ids = index.search(rows[:count], 10, threads=2)[1]
+    assert (ids == index.faiss.search(rows[:count], 10)[1]).mean() > 0.999
