@@ -102,14 +102,15 @@ def test_adding_in_blocks_gives_what_faiss_adds(factory, monkeypatch):
         assert np.allclose(ours.reconstruct(int(ids[-1])), theirs.reconstruct(int(ids[-1])))
 
 
-def test_far_rows_dont_spoil_four_bit_tables():
+@pytest.mark.parametrize("factory", ["PQ8x4np", "IVF32,RQ4x4fsr_Nrq2x4"])
+def test_far_rows_dont_spoil_four_bit_tables(factory):
     rows = ROWS.copy()
     rows[::500], rows[1::600] = 1000 * rows[::500], -9999
     clean, spoilt = (
-        np.square(index.sa_decode(index.sa_encode(QUERIES)) - QUERIES).mean()
-        for index in (filled("PQ8x4np"), filled("PQ8x4np", rows=rows))
+        recall(search(filled(factory, rows=given))[1], faiss.knn(QUERIES, given, 10)[1])
+        for given in (ROWS, rows)
     )
-    assert spoilt < 1.03 * clean
+    assert spoilt > clean - 0.04
 
 
 @pytest.mark.parametrize("factory", ["RQ3x4", "PQ8x4np", "IVF32,PQ4x5np"])

@@ -19,7 +19,7 @@ SUPPORTED = (
 )
 ROUTER_CENTERS, REFINE_RANGES = "coarse/router", "index/refine_calibration"
 
-_PROJECTIONS = {name.lower(): name for name in ("PCAR", "PCA", "RR", "Pad")}
+_PROJECTIONS = {name.lower(): name for name in ("", "OPQ", "PCAR", "PCA", "RR", "Pad")}
 _PATTERN = re.compile(
     r"(?:(?:OPQ(?P<opq>N)(?:_(?P<opq_width>N))?|(?P<projection>pcar|pca|rr|pad)(?P<width>N)),)?"
     r"(?:IVF(?P<lists>N)(?:(?P<hnsw>_hnsw(?P<links>[2-9]|[1-9]\d{1,2})?)"
@@ -71,9 +71,7 @@ class Factory:
             lists=int(match["lists"] or 0),
             links=int(match["links"] or 32) if match["hnsw"] else 0,
             codes=codes,
-            projection="OPQ"
-            if match["opq"]
-            else _PROJECTIONS.get(str(match["projection"]).lower(), ""),
+            projection=_PROJECTIONS["opq" if match["opq"] else (match["projection"] or "").lower()],
             width=int(match["opq_width"] or match["width"] or 0),
             refine=refine,
             router=int(match["router"] or 0),

@@ -92,32 +92,24 @@ def read_codebook(path: PathLike, image: bytes | None = None) -> Contents:
         size, record = file.id.get_filesize(), json.loads(file.attrs["record"])
 
         def get(name: str) -> Array | None:
-            if not file.id.links.exists(name.split("/")[0].encode()) or not file.id.links.exists(
-                name.encode()
-            ):
+            group, exists = name.split("/")[0], file.id.links.exists
+            if not exists(group.encode()) or not exists(name.encode()):
                 return None
-            if file[name].nbytes > size:
-                raise ValueError(
-                    f"{name} claims {file[name].nbytes:,} bytes, but the file has {size:,}"
-                )
+            if (claimed := file[name].nbytes) > size:
+                raise ValueError(f"{name} claims {claimed:,} bytes, but the file has {size:,}")
             values = np.asarray(file[name], np.int64 if name.endswith("sizes") else np.float32)
             if not np.isfinite(values).all():
                 raise ValueError(f"{name} holds NaN or infinity")
             return values
 
         flags = {flag: bool(file["space"].attrs[flag]) for flag in _SPACE_FLAGS}
-        figures = {
-            name: float(value)
-            for name, value in file["statistics"].attrs.items()
-            if name in _FIGURES
-        }
+        stored, searching = file["statistics"].attrs, dict(file["index"].attrs)
+        figures = {name: float(stored[name]) for name in _FIGURES if name in stored}
         dim, factory = int(file.attrs["dim"]), Factory.parse_stored(record["factory"])
         space = Space(get("space/shift"), get("space/scale"), get("space/matrix"), **flags)
         space.check(dim)
-        code_shapes, searching = (
-            factory.table_shapes(space.output_dim(dim)),
-            dict(file["index"].attrs),
-        )
+        code_shapes = factory.table_shapes(space.output_dim(dim))
+        parallel_error = searching.get("parallel_error")
         book = Contents(
             record["distance"],
             dim,
@@ -128,9 +120,7 @@ def read_codebook(path: PathLike, image: bytes | None = None) -> Contents:
             center_length=float(searching["center_length"]),
             rotation=get(_ROTATION),
             dropped_mean=get(_DROPPED_MEAN),
-            parallel_error=float(searching["parallel_error"])
-            if "parallel_error" in searching
-            else None,
+            parallel_error=None if parallel_error is None else float(parallel_error),
             ranked_by_l2=bool(searching.get("ranked_by_l2")),
             tables={name: table for name in code_shapes if (table := get(name)) is not None},
             provenance=record["provenance"],

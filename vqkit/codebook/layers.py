@@ -66,15 +66,15 @@ class Layers:
         if isinstance(core, faiss.IndexIDMap):
             fields["ids"] = faiss.vector_to_array(core.id_map) if with_ids else None
             core = inside(core.index)
-            if isinstance(core, faiss.IndexPreTransform) and not _chain(core):
+            if isinstance(core, faiss.IndexPreTransform) and not transforms_of(core):
                 fields["string_ids"], core = True, inside(core.index)
         if isinstance(core, faiss.IndexPreTransform):
-            fields["transforms"], core = _chain(core), inside(core.index)
+            fields["transforms"], core = transforms_of(core), inside(core.index)
         if isinstance(core, faiss.IndexRefine):
             fields.update(exact=faiss.downcast_index(core.refine_index), k_factor=core.k_factor)
             core = inside(core.base_index)
             if isinstance(core, faiss.IndexPreTransform):
-                fields["projection"], core = _chain(core), inside(core.index)
+                fields["projection"], core = transforms_of(core), inside(core.index)
         if isinstance(core, faiss.IndexIVF):
             unused = core.direct_map.array
             fields["string_ids"] = unused.size() == 1 and unused.at(0) == _STRING_IDS_MARK
@@ -124,14 +124,6 @@ class Layers:
             return bool(core.metric_type == faiss.METRIC_L2)
         norms = np.linalg.norm(core.quantizer.reconstruct_n(0, core.nlist), axis=1)
         return bool(np.allclose(norms, norms[0]))
-
-    def only_transforms(self) -> "Layers":
-        """The transforms around an empty exact index, without the projection."""
-        return Layers(
-            load_faiss().IndexFlat((self.exact or self.core).d, self.core.metric_type),
-            self.transforms,
-            owner=self.owner,
-        )
 
     def assemble(self) -> Any:
         """The layers as one index, which shares their memory and keeps them alive."""
@@ -248,7 +240,8 @@ class Layers:
             self.core.precomputed_table.resize(0)
 
 
-def _chain(index: Any) -> tuple[Any, ...]:
+def transforms_of(index: Any) -> tuple[Any, ...]:
+    """A pre-transform's steps, in order."""
     steps = (index.chain.at(i) for i in range(index.chain.size()))
     return tuple(map(load_faiss().downcast_VectorTransform, steps))
 

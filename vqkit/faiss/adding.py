@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from vqkit.codebook.codec import Codec
-from vqkit.codebook.layers import vector_view
+from vqkit.codebook.layers import transforms_of, vector_view
 from vqkit.errors import InputError
 from vqkit.faiss import parts
 from vqkit.index.filling import searchable_rows
@@ -144,7 +144,7 @@ def _add_through(index: Any, rows: Array, ids: Array | None, run: Run) -> None:
     for wrapper in wrappers:
         reaching.append(rows)
         if isinstance(wrapper, faiss.IndexPreTransform):
-            rows = parts.through(parts.transforms_of(wrapper), ArrayVectors(rows)).load(run)
+            rows = parts.through(transforms_of(wrapper), ArrayVectors(rows)).load(run)
     has_map = any(isinstance(wrapper, faiss.IndexIDMap) for wrapper in wrappers)
     _add_codes(codec, rows, None if has_map else ids, run)
     for wrapper, rows in zip(wrappers[::-1], reaching[::-1], strict=True):

@@ -31,11 +31,11 @@ def best_centers(
         return nearest(vectors, centers, run)
     # Another column gives all centers one length, so that the nearest has the greatest product.
     sizes = lengths(centers).astype(np.float64)
-    extra = 0 if np.allclose(sizes, sizes[0], rtol=1e-6, atol=0) else 1
-    padded = np.c_[centers, np.sqrt(sizes.max() ** 2 - sizes**2)[:, None][:, :extra]]
+    is_padded = not np.allclose(sizes, sizes[0], rtol=1e-6, atol=0)
+    padded = np.c_[centers, np.sqrt(sizes.max() ** 2 - sizes**2)] if is_padded else centers
 
     def directions(rows: Array) -> Array:
-        return np.pad(unit_rows(rows), ((0, 0), (0, 1))) if extra else unit_rows(rows)
+        return np.pad(unit_rows(rows), ((0, 0), (0, 1))) if is_padded else unit_rows(rows)
 
     view = Transformed(vectors, directions, padded.shape[1])
     labels = nearest(view, padded.astype(np.float32), run)[0]

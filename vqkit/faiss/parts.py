@@ -51,16 +51,10 @@ def layers_of(index: Any) -> list[Any]:
     return [index] if inner is None else [index, *layers_of(inner)]
 
 
-def transforms_of(index: Any) -> list[Any]:
-    """A pre-transform's steps, in order."""
-    downcast = load_faiss().downcast_VectorTransform
-    return [downcast(index.chain.at(step)) for step in range(index.chain.size())]
-
-
-def through(transforms: list[Any], vectors: Vectors) -> Vectors:
+def through(transforms: tuple[Any, ...], vectors: Vectors) -> Vectors:
     """The rows as they leave some trained transforms."""
     width = transforms[-1].d_out if transforms else vectors.dim
-    return Transformed(vectors, Layers(None, tuple(transforms)).transform, width)
+    return Transformed(vectors, Layers(None, transforms).transform, width)
 
 
 class _MultiIndexCodec(Codec):

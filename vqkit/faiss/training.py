@@ -12,6 +12,7 @@ from vqkit.codebook.codes.product import ProductCodes
 from vqkit.codebook.codes.product_training import train_product, without_far_rows
 from vqkit.codebook.codes.residual import ResidualCodes
 from vqkit.codebook.codes.trainer import Trainer
+from vqkit.codebook.layers import transforms_of
 from vqkit.codebook.to_faiss import add_centers
 from vqkit.errors import InputError
 from vqkit.faiss import parts
@@ -94,9 +95,9 @@ class _Training:
             if isinstance(index, faiss.IndexRefine):
                 self.index(index.refine_index, vectors)
             if isinstance(index, faiss.IndexPreTransform):
-                for transform in parts.transforms_of(index):
+                for transform in transforms_of(index):
                     self._transform(transform, vectors, parts.layers_of(inner)[-1])
-                    vectors = parts.through([transform], vectors)
+                    vectors = parts.through((transform,), vectors)
             self.index(inner, vectors)
         elif isinstance(index, faiss.IndexHNSWPQ | faiss.IndexNSGPQ):
             self.index(index.storage, vectors)
@@ -195,6 +196,8 @@ class _Training:
     def _sample(self, index: Any, vectors: Vectors, codes: Codes) -> tuple[Sample, Array | None]:
         """A sample of what the index's codes stand for and, for residuals, their lists."""
         points = self._draw(vectors, codes.usual_rows, codes.fewest_rows)
+        if hasattr(index, "estimate_norm_scale"):  # RQ for fast scan
+            points = without_far_rows(points, None, codes.fewest_rows)[0]
         by_product = index.metric_type == load_faiss().METRIC_INNER_PRODUCT
         weights = length_weights(points) if by_product else None
         sample = Sample(points, weights, has_lists=False, rotated=False)
