@@ -40,6 +40,12 @@ def test_the_precomputed_table_is_made_only_where_it_fits(book, folder):
     assert table_of(loaded[0]) == 0 and loaded[0].search(WIDE[:1], 2)[1].max() == 1100
 
 
+def test_a_large_table_for_narrow_subvectors_is_never_made(book, monkeypatch):
+    monkeypatch.setattr("vqkit.codebook.layers._LARGE_TABLE_BYTES", 1)
+    assert table_of(vqkit.build(WIDE, codebook=book)) == 0
+    assert table_of(vqkit.build(WIDE, "IVF4,PQ4x4")) == 4 * 4 * 16 * 4
+
+
 def test_what_codes_rows_in_a_ray_task_has_no_table(book):
     for codec in (codec_of(book), pickle.loads(pickle.dumps(codec_of(book)))):
         assert codec.layers.held_table_bytes == 0

@@ -10,6 +10,9 @@ from vqkit.runtime.faiss_loader import load_faiss, serial_faiss
 from vqkit.runtime.memory import Memory
 
 _STRING_IDS_MARK = int.from_bytes(b"vqkitids", "little")
+# A table this large is read from main memory, which takes longer than computing a list's part of
+# it for sub-vectors this narrow.
+_LARGE_TABLE_BYTES, _NARROW_SUBVECTOR = 1 << 27, 4
 
 
 def vector_view(vector: Any) -> Array:
@@ -226,9 +229,12 @@ class Layers:
         return int(4 * core.nlist * core.pq.M * core.pq.ksub)
 
     def precompute(self, memory: Memory) -> None:
-        """Make that table, if it leaves as much room as it takes. Searches work without it."""
+        """Make that table, if it helps and leaves as much room as it takes."""
         size = self.table_bytes
         if not size or self.core.precomputed_table.size():
+            return
+        is_narrow = not self.fast_scan and self.core.pq.dsub <= _NARROW_SUBVECTOR
+        if is_narrow and size >= _LARGE_TABLE_BYTES:
             return
         if memory.has_room(2 * size + (0 if memory.limit is None else self.held_bytes)):
             with serial_faiss():
