@@ -118,3 +118,13 @@ def test_far_values_get_centers_of_their_own_unless_the_codes_are_for_fast_scan(
     for factory, judged in (("PQ8x4", rows), ("PQ8x4fs", rows[rows.min(axis=1) > -9999])):
         book = vqkit.train(rows, factory)
         assert np.square(book.decode(book.encode(judged)) - judged).sum(axis=1).mean() < 5
+
+
+@pytest.mark.parametrize("factory", ["PQ4x4", "IVF4,PQ4x4"])
+def test_under_inner_product_codes_favor_the_long_rows_that_searches_find(factory):
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(4000, 16)) * rng.lognormal(0, 0.4, (4000, 1))).astype("f4")
+    longest = rows[np.argsort(np.linalg.norm(rows, axis=1))[-200:]]
+    books = (vqkit.train(rows, factory, distance=name) for name in ("inner-product", "l2"))
+    ours, even = (np.square(book.decode(book.encode(longest)) - longest).mean() for book in books)
+    assert ours < 0.9 * even

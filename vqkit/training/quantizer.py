@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vqkit.codebook.book import Codebook
-from vqkit.codebook.codes.base import JUDGED_ROWS, Codes, Sample, ordinary_rows
+from vqkit.codebook.codes.base import JUDGED_ROWS, Codes, Sample, length_weights, ordinary_rows
 from vqkit.codebook.codes.product import PQ_CENTERS
 from vqkit.codebook.codes.product_coder import ProductCoder
 from vqkit.codebook.codes.product_training import train_together
@@ -152,7 +152,10 @@ def fit_tables(
             bases *= np.float32(book.center_length)
         if factory.codes.residual:
             points = np.subtract(points, bases, out=bases)
-    sample = Sample(points, given.weights, bool(factory.lists), factory.rotated, long_rows_win)
+    weights = given.weights
+    if long_rows_win and (by_length := length_weights(given.points)) is not None:
+        weights = by_length if weights is None else weights * by_length
+    sample = Sample(points, weights, bool(factory.lists), factory.rotated, long_rows_win)
     trained = factory.codes.train(sample, trainer, run)
     if trained.rotation is not None:
         first = book.rotation
