@@ -1,7 +1,7 @@
 """Every public operation beside its fastest peer, over many shapes and kinds of data."""
 
-import importlib
 import importlib.util
+import itertools
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -13,17 +13,16 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import vqkit
-from vqkit.bench import stand_ins
+from vqkit.bench import operations
+from vqkit.bench.commands import commands
 from vqkit.bench.datasets import Dataset, load_dataset, synthetic
 from vqkit.bench.formats import FORMATS, TEXT_FORMATS, as_rows, as_table
 from vqkit.bench.kernel_rate import kernel_rate
 from vqkit.bench.measure import brief, held_out_distortion, run_python, timed
-from vqkit.bench.peers import Attempt, climb, e_means, faiss_kmeans, ladders
+from vqkit.bench.peers import Attempt, climb, faiss_kmeans, ladders
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
 from vqkit.runtime.arrays import Array
-from vqkit.runtime.faiss_loader import load_faiss
-from vqkit.vectors.space import unit_rows
 
 # Rows, columns, k and threads.
 _SHAPES = [
@@ -40,19 +39,7 @@ _SHAPES = [
     (300_000, 4, 65_536, 2),
 ]
 _MOST_FAISS_WORK = 2e10  # multiply-adds a pass; beyond it, faiss gets fewer passes
-
-_PEER_SCRIPTS = {
-    "train": (
-        "m = faiss.Kmeans(x.shape[1], 256, niter=25); m.train(x); numpy.save(out, m.centroids)"
-    ),
-    "assign": "numpy.save(out, faiss.knn(x, x[:256], 1)[1])",
-    "build": (
-        "i = faiss.index_factory(x.shape[1], 'IVF256,Flat'); i.train(x);"
-        " i.add(x); faiss.write_index(i, out)"
-    ),
-    "search": "numpy.save(out, faiss.read_index(sys.argv[3]).search(x, 10)[1])",
-    "levels": "numpy.save(out, faiss.read_index(sys.argv[4]).sa_encode(x))",
-}
+_CALL_SHAPES = [(1000, 64, 16), (200_000, 4, 1024), (200_000, 128, 1024), (20_000, 1536, 128)]
 
 
 def _line(work: str, case: str, ours: float, peer: str, theirs: float) -> Row:
@@ -142,124 +129,23 @@ def _training(settings: Settings, folder: Path) -> Iterator[Row]:
             yield _train_beside_peers(data, k, settings.thread_count)
 
 
+def _races(pairs: Callable[..., operations.Pairs], *shapes: tuple[int, int, int]) -> Iterator[Row]:
+    for count, dim, k in shapes:
+        for work, ours, peer, theirs in pairs(count, dim, k):
+            yield _race(work, f"{count:,} × {dim}, k = {k:,}", ours, peer, theirs)
+
+
 def _operations(settings: Settings, folder: Path) -> Iterator[Row]:
-    faiss = load_faiss()
-    for count, dim, k in (
-        [(1000, 16, 8)]
-        if settings.quick
-        else [(1000, 64, 16), (200_000, 4, 1024), (200_000, 128, 1024), (20_000, 1536, 128)]
-    ):
-        data, case = synthetic(count, dim, min(count, 2000)), f"{count:,} × {dim}, k = {k:,}"
-        rows, book = data.base, vqkit.train(data.base, f"IVF{k},PQ{dim // 4 if dim < 1000 else 96}")
-        plain, centers = vqkit.train(rows, k), book.require_centers()
-        yield _race(
-            "assign",
-            case,
-            partial(book.assign, rows),
-            "faiss",
-            partial(faiss.knn, rows, centers, 1),
-        )
-        theirs, codes = book.to_faiss(), book.encode(rows)
-        yield _race(
-            "encode IVF,PQ",
-            case,
-            partial(book.encode, rows),
-            "faiss",
-            partial(theirs.sa_encode, rows),
-        )
-        yield _race(
-            "decode IVF,PQ",
-            case,
-            partial(book.decode, codes),
-            "faiss",
-            partial(theirs.sa_decode, codes),
-        )
-
-        def build_faiss(rows: Array = rows, k: int = k) -> Any:
-            index = faiss.index_factory(rows.shape[1], f"IVF{k},Flat")
-            index.train(rows)
-            index.add(rows)
-            return index
-
-        yield _race(
-            "build IVF,Flat", case, partial(vqkit.build, rows, f"IVF{k},Flat"), "faiss", build_faiss
-        )
-        index, path = vqkit.build(rows, plain.factory, plain), folder / "index.faiss"
-        for queries in (data.queries, data.queries[:1]):
-            yield _race(
-                f"search {len(queries):,}",
-                case,
-                partial(index.search, queries, 10),
-                "faiss",
-                partial(index.faiss.search, queries, 10),
-            )
-        yield _race(
-            "save index",
-            case,
-            partial(index.save, path),
-            "faiss",
-            partial(faiss.write_index, index.faiss, str(folder / "plain.faiss")),
-        )
-        yield _race(
-            "load index",
-            case,
-            partial(vqkit.load_index, path),
-            "faiss",
-            partial(faiss.read_index, str(path)),
-        )
-        twin = faiss.clone_index(index.faiss)
-        yield _race(
-            "add",
-            case,
-            partial(index.add, rows[: count // 4]),
-            "faiss",
-            partial(twin.add, rows[: count // 4]),
-        )
-
-    rows = np.rint(synthetic(*((2000, 16) if settings.quick else (100_000, 96))).base * 8).clip(
-        -127, 127
-    )
-    k = 16 if settings.quick else 256
-
-    def convert_and_train(typed: Array) -> Array:
-        return e_means(typed.astype(np.float32), k, epochs=2)
-
-    for kind in ("int8", "float16", "float64"):
-        typed = rows.astype(kind)
-        yield _race(
-            "train",
-            f"{len(rows):,} × {rows.shape[1]} {kind}",
-            partial(vqkit.train, typed, k),
-            "e-means, 2 epochs",
-            partial(convert_and_train, typed),
-        )
-    for distance in ("cosine", "inner-product", "entropy-weighted"):
-        yield _race(
-            "train",
-            f"{len(rows):,} × {rows.shape[1]}, {distance}",
-            partial(vqkit.train, rows, k, distance=distance),
-            "e-means, 2 epochs",
-            lambda: e_means(unit_rows(rows), k, epochs=2),
-        )
-    result, truth = vqkit.cluster(rows, k), np.random.default_rng(0).integers(100, size=len(rows))
-    metrics = importlib.import_module("sklearn.metrics")
-    for score, function in (
-        ("nmi", metrics.normalized_mutual_info_score),
-        ("adjusted-rand", metrics.adjusted_rand_score),
-    ):
-        yield _race(
-            f"score {score}",
-            f"{len(rows):,} rows",
-            partial(result.score, score, truth),
-            "scikit-learn",
-            partial(function, truth, result.labels),
-        )
+    shapes = [(1000, 16, 8)] if settings.quick else _CALL_SHAPES
+    yield from _races(operations.with_codebooks, *shapes)
+    yield from _races(partial(operations.with_indexes, folder=folder), *shapes)
+    shape = (2000, 16, 16) if settings.quick else (100_000, 96, 256)
+    yield from _races(operations.with_kinds_of_rows, shape)
 
 
 def _stand_ins(settings: Settings, folder: Path) -> Iterator[Row]:
-    for count, dim, k in [(1000, 16, 8), (100_000, 128, 256)][: 1 if settings.quick else None]:
-        for work, ours, peer, theirs in stand_ins.pairs(count, dim, k):
-            yield _race(work, f"{count:,} × {dim}, k = {k:,}", ours, peer, theirs)
+    larger = [] if settings.quick else [(100_000, 128, 256)]
+    return _races(operations.with_stand_ins, (1000, 16, 8), *larger)
 
 
 def _load(data: Any) -> Array:
@@ -305,46 +191,17 @@ def _train_on_stream(count: int, k: int) -> Row:
 
 
 def _commands(settings: Settings, folder: Path) -> Iterator[Row]:
-    data, book, index, out = (
-        folder / name for name in ("rows.npy", "book.h5", "index.faiss", "out.npy")
-    )
-
-    def process(*arguments: object) -> float:
-        return float(
-            np.median([run_python(arguments)[0] for _ in range(1 if settings.quick else 3)])
-        )
+    def seconds(*arguments: object) -> float:
+        times = [run_python(arguments)[0]]
+        while len(times) < 3 and sum(times) < 5 and not settings.quick:
+            times.append(run_python(arguments)[0])
+        return float(np.median(times))
 
     for count in (1000,) if settings.quick else (10_000, 200_000):
-        np.save(data, synthetic(count, 128).base)
-        np.save(folder / "queries.npy", synthetic(1000, 128).base)
-        commands = {
-            "train": [data, "-k", 256, "-o", book],
-            "assign": [book, data, "-o", out],
-            "build": [data, "--factory", "IVF256,Flat", "-o", index],
-            "search": [index, folder / "queries.npy", "-o", out],
-            "levels": [folder / "rq.h5", data, "-o", out],
-        }
-        if not settings.quick:
-            (residual := vqkit.train(data, "RQ3x8")).save(folder / "rq.h5")
-            vqkit.export(residual, folder / "rq.faiss")
-        for command, arguments in list(commands.items())[: 1 if settings.quick else None]:
-            script = (
-                "import faiss, numpy, sys; x, out = numpy.load(sys.argv[1]),"
-                f" sys.argv[2]; {_PEER_SCRIPTS[command]}"
-            )
-            rows = arguments[1] if command == "search" else data
-            theirs = process("-c", script, rows, out, index, folder / "rq.faiss")
-            yield _line(
-                f"vqkit {command}",
-                f"{count:,} × 128, whole process",
-                process("-m", "vqkit", command, *arguments),
-                "a faiss script",
-                theirs,
-            )
-    yield _line(
-        "vqkit --help",
-        "whole process",
-        process("-m", "vqkit", "--help"),
-        "import faiss",
-        process("-c", "import faiss"),
-    )
+        case = f"{count:,} × 128, whole process"
+        for command in itertools.islice(commands(count, folder), 1 if settings.quick else None):
+            ours = seconds("-m", "vqkit", *command.name.split(), *command.arguments)
+            theirs = seconds(*command.peer_arguments(folder))
+            yield _line(f"vqkit {command.name}", case, ours, command.peer, theirs)
+    ours, theirs = seconds("-m", "vqkit", "--help"), seconds("-c", "import faiss")
+    yield _line("vqkit --help", "whole process", ours, "import faiss", theirs)

@@ -16,6 +16,7 @@ from vqkit.bench.measure import brief, held_out_distortion, timed
 from vqkit.bench.peers import is_installed
 from vqkit.bench.report import Report, Row
 from vqkit.bench.settings import Settings
+from vqkit.bench.zoo import KINDS
 from vqkit.runtime.arrays import Array, spans
 from vqkit.runtime.faiss_loader import load_faiss
 
@@ -27,10 +28,11 @@ FACTORIES = (
     *("OPQ{m2}_{m4},IVF{k}_HNSW32,PQ{m2}x4fsr", "PCAR{m4},IVF{k},SQ8", "IDMap,IVF{k},PQ{m2}x4"),
     *("IMI2x{half_bits},PQ{m}np", "IVF{k},RQ4x8_Nqint8", "PQ{m}np", "PQ{m4}x4fs", "HNSW32,SQ8"),
 )
-_TIMED_FACTORIES = ("IVF{k},Flat", "IVF{k},PQ{m}", "IVF{k},PQ{m4}x4fs,RFlat")
+_TIMED_FACTORIES = ("IVF{k},Flat", "IVF{k},PQ{m}", "IVF{k},PQ{m}np", "IVF{k},PQ{m4}x4fs,RFlat")
 _SOME_ROWS = 100_000  # where faiss would take minutes for each line with all rows
 _NPROBE = 16
 _CONSTRAINED_ROWS, _CONSTRAINED_K = 10_000, 32  # k-means-constrained takes seconds for these
+_CROWDED_KINDS, _CROWDED_K = ("a bell in 3-D", "uneven blobs", "towns", "lognormal"), 128
 
 
 def run(settings: Settings, report: Report) -> None:
@@ -142,7 +144,7 @@ def _index_beside_faiss(data: Dataset, factory: str, settings: Settings) -> Row:
 
 
 def _filling(data: Dataset, k: int, settings: Settings) -> Iterator[Row]:
-    for pattern in _TIMED_FACTORIES[:: 2 if settings.quick else 1]:
+    for pattern in _TIMED_FACTORIES[:: 3 if settings.quick else 1]:
         yield _index_beside_faiss(data, factory_for(pattern, data.base.shape[1], k), settings)
 
 
@@ -191,8 +193,15 @@ def _capped(data: Dataset, k: int, settings: Settings) -> Iterator[Row]:
         sizes = {"rows": len(rows), "k": k, "cap": cap, "largest": int(result.sizes.max())}
         return {"peer": peer, **sizes, **times, **_excess(result.distortion, theirs)}
 
+    def uncapped(rows: Array, k: int, cap: int) -> float:
+        return cluster(rows, k).distortion
+
     cluster = partial(vqkit.cluster, threads=settings.threads)
-    yield beside("vqkit without the cap", data.base, k, lambda _: cluster(data.base, k).distortion)
+    yield beside("vqkit without the cap", data.base, k, partial(uncapped, data.base, k))
+    for name in () if settings.quick else _CROWDED_KINDS:
+        rows = KINDS[name].rows()
+        free = partial(uncapped, rows, _CROWDED_K)
+        yield beside(f"vqkit without the cap, on synthetic {name}", rows, _CROWDED_K, free)
     if is_installed("k_means_constrained"):
         peer = importlib.import_module("k_means_constrained").KMeansConstrained
         rows = data.base[:: -(-len(data.base) // (500 if settings.quick else _CONSTRAINED_ROWS))]
