@@ -127,9 +127,8 @@ def inspect(
         if book.centers is not None:
             _, sums, sizes, _ = label_all(job, quick_placer(job, book.centers))
             distortion, expected = sums.distortion(book.centers), old.expected_distortion or 0.0
-            errors = np.square(points - book.centers[book.assign(rows)], dtype=np.float64).sum(
-                axis=1
-            )
+            gaps = points - book.centers[book.assign(rows)]
+            errors = np.square(gaps, dtype=np.float64).sum(axis=1)
             shift = None if old.sizes is None else _list_shift(sizes, old.sizes, job.run.rng)
     error = code_error if distortion is None else distortion
     if error is not None:

@@ -138,11 +138,9 @@ def train(
     wanted = Factory.parse(k) if isinstance(k, str) else k
     lists = wanted.lists if isinstance(wanted, Factory) else wanted
     with Job(data, asked, sample_for=whole_number("k", lists) if lists else 0) as job:
-        return (
-            train_factory(job, wanted)
-            if isinstance(wanted, Factory)
-            else _train_centers(job, wanted)
-        )
+        if isinstance(wanted, Factory):
+            return train_factory(job, wanted)
+        return _train_centers(job, wanted)
 
 
 def _train_centers(job: Job, k: int | None) -> Codebook:

@@ -17,9 +17,8 @@ class Projections:
 
     def __init__(self, points: Array, inner_product: bool, run: Run, use_all: bool = False) -> None:
         """Unless `use_all` is set, the axes are found from the first few thousand points."""
-        points = points[
-            : None if use_all else max(_FEWEST_ROWS, _ROWS_PER_COLUMN * points.shape[1])
-        ]
+        if not use_all:
+            points = points[: max(_FEWEST_ROWS, _ROWS_PER_COLUMN * points.shape[1])]
         self._points, self._centered, self._run = points, not inner_product, run
 
     @cached_property

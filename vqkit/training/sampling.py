@@ -11,6 +11,8 @@ from vqkit.vectors.csr import Csr
 MAX_K = 1 << 24
 MAX_TRAINING_ROWS = 1 << 30  # the kernels number rows with int32
 _FEWEST_ROWS_PER_CENTER = 16  # a memory limit that allows fewer is refused
+_AMPLE_ROWS = 1 << 13  # a mean of so many leaves 0.01% more error than that of all
+_CHEAP_VALUES, _MOST_CHEAP_ROWS = 1 << 22, 1 << 16  # a pass over so many takes milliseconds
 _SPARSE_CENTER_BYTES = 48  # for each column, in all the forms that a center has at once
 
 
@@ -29,9 +31,8 @@ def asked_rows(sample: int | str | None, count: int) -> int | None:
 def _wanted_rows(count: int, k: int, dim: int, sample: int | str | None) -> int:
     if sample is None:
         # Few centers get more rows each, while that costs only milliseconds.
-        size = max(
-            constants.ROWS_PER_CENTER * k, min(max((1 << 22) // dim, 1 << 13), k << 13, 1 << 16)
-        )
+        cheap = min(max(_CHEAP_VALUES // dim, _AMPLE_ROWS), _AMPLE_ROWS * k, _MOST_CHEAP_ROWS)
+        size = max(constants.ROWS_PER_CENTER * k, cheap)
         size = count if count <= 1.25 * size else min(size, MAX_TRAINING_ROWS)
     else:
         size = min(count, asked_rows(sample, count) or count)
@@ -81,12 +82,9 @@ def draw_sample(
     missed and the sample's weights stay unbiased. Rows without weight are never drawn.
     """
     if weights is None:
-        ids = (
-            None
-            if size >= count
-            else np.sort(rng.choice(count, size, replace=False, shuffle=False))
-        )
-        return ids, None
+        if size >= count:
+            return None, None
+        return np.sort(rng.choice(count, size, replace=False, shuffle=False)), None
     if size >= np.count_nonzero(weights):
         ids = None if weights.all() else np.flatnonzero(weights)
         return ids, weights if ids is None else weights[ids]

@@ -35,21 +35,21 @@ def run(settings: Settings, report: Report) -> None:
                 f"{data}: quantizers, under l2", _quantizers(data, parts, settings, report)
             )
         if settings.wants("lists"):
-            k = settings.k or 1 << (
-                default_lists(len(data.base)).bit_length() - 1 - (len(data.base) < 500_000)
-            )
+            usual = 1 << (default_lists(len(data.base)).bit_length() - 1)
+            k = settings.k or (usual // 2 if len(data.base) < 500_000 else usual)
             _indexes(data, k, parts, settings, report)
     report.name = "-".join(["index", *settings.data[:1]]) if len(settings.data) == 1 else "index"
 
 
+def _times(ours: float, theirs: float) -> Row:
+    return {"seconds": brief(ours), "faiss's": brief(theirs), "× faster": brief(theirs / ours)}
+
+
 def _quantizers(data: Dataset, parts: int, settings: Settings, report: Report) -> list[Row]:
-    faiss, table = load_faiss(), []
+    faiss, queries, table = load_faiss(), data.queries[:_SEARCHED], []
 
     def error(decoded: Array) -> float:
-        return brief(
-            float(np.square(decoded - data.queries[:_SEARCHED]).sum(axis=1).mean(dtype=np.float64)),
-            6,
-        )
+        return brief(float(np.square(decoded - queries).sum(axis=1).mean(dtype=np.float64)), 6)
 
     def train_faiss(factory: str) -> Any:
         index = faiss.index_factory(data.base.shape[1], factory)
@@ -63,31 +63,15 @@ def _quantizers(data: Dataset, parts: int, settings: Settings, report: Report) -
         train(data.base[:600]).encode(data.queries[:10])  # a warm-up
         ours, book = timed(partial(train, data.base), 3)
         theirs, index = timed(partial(train_faiss, factory + "np" * ("PQ" in factory)), 3)
-        queries = data.queries[:_SEARCHED]
         errors = {
             "held-out error": error(book.decode(book.encode(queries))),
             "faiss's error": error(index.sa_decode(index.sa_encode(queries))),
         }
-        table.append(
-            {
-                "work": f"train {factory}",
-                "seconds": brief(ours),
-                "faiss's": brief(theirs),
-                "× faster": brief(theirs / ours),
-                **errors,
-            }
-        )
+        table.append({"work": f"train {factory}", **_times(ours, theirs), **errors})
         if factory.startswith("PQ"):
             ours = timed(partial(book.encode, data.base, threads=settings.threads), 3)[0]
             theirs = timed(partial(index.sa_encode, data.base), 3)[0]
-            table.append(
-                {
-                    "work": f"encode {factory}",
-                    "seconds": brief(ours),
-                    "faiss's": brief(theirs),
-                    "× faster": brief(theirs / ours),
-                }
-            )
+            table.append({"work": f"encode {factory}", **_times(ours, theirs)})
     return table
 
 
@@ -109,18 +93,11 @@ def _curve(index: Any, search: Any, data: Dataset) -> list[Row]:
     """Recall, rows read and speed as more lists are probed."""
     faiss, core, curve = load_faiss(), Layers.of(index).core, []
     queries, truth = data.queries[:_SEARCHED], Truth(data.truth.ids[:_SEARCHED], data.truth.at)
+    sizes = np.array(list(map(len, list_ids(core))))
+    quantizer, points = faiss.downcast_index(core.quantizer), Layers.of(index).transform(queries)
     for core.nprobe in (nprobe for nprobe in (2, 4, 8, 16, 32, 64) if nprobe <= core.nlist):
         seconds, (_, ids) = timed(partial(search, queries, 10), 1)
-        sizes = np.array(list(map(len, list_ids(core))))
-        read = (
-            sizes[
-                faiss.downcast_index(core.quantizer).search(
-                    Layers.of(index).transform(queries), core.nprobe
-                )[1]
-            ]
-            .sum(axis=1)
-            .mean()
-        )
+        read = sizes[quantizer.assign(points, core.nprobe)].sum(axis=1).mean()
         curve.append(
             {
                 "nprobe": core.nprobe,
@@ -168,11 +145,7 @@ def _indexes(data: Dataset, k: int, parts: int, settings: Settings, report: Repo
         np.log([p["rows read"] for p in our_curve]),
         [p["recall"] for p in our_curve],
     )
-    times = {
-        "seconds": brief(ours),
-        "faiss's": brief(their_seconds),
-        "× faster": brief(their_seconds / ours),
-    }
+    times = _times(ours, their_seconds)
     recalls = {
         "rows read": round(point["rows read"]),
         "recall@10": round(float(recall), 4),

@@ -19,7 +19,6 @@ from vqkit.errors import optional_module
 from vqkit.runtime.faiss_loader import load_faiss
 
 _MEMORY_PROBE = """
-import itertools
 import json, numpy, sys, vqkit
 count, dim, k, distance, stretch = json.loads(sys.argv[1])
 rows = numpy.empty((count, dim), "f4")
@@ -31,14 +30,10 @@ print(vqkit.cluster(rows, k, distance=distance).details["scoring"])
 
 def run(settings: Settings, report: Report) -> None:
     if settings.wants("zoo"):
-        report.table(
-            "The synthetic zoo: the worst of 3 seeds over the best of three scikit-learn starts"
-            " and faiss",
-            [
-                _zoo_row(name, settings, report)
-                for name in list(KINDS)[: 3 if settings.quick else None]
-            ],
-        )
+        names = list(KINDS)[: 3 if settings.quick else None]
+        title = "the worst of 3 seeds over the best of three scikit-learn starts and faiss"
+        rows = [_zoo_row(name, settings, report) for name in names]
+        report.table(f"The synthetic zoo: {title}", rows)
     if settings.wants("exact"):
         report.table("Exact search on synthetic rows, beside faiss.knn", _exact(settings))
     if settings.wants("awkward"):
@@ -175,9 +170,8 @@ def _small_set(path: Path, settings: Settings, report: Report) -> Row:
 
 def _memory(settings: Settings) -> list[Row]:
     table = []
-    for distance, stretch in (("l2", 1), ("cosine", 1), ("l2", 1000), ("cosine", 1000))[
-        : 1 if settings.quick else None
-    ]:
+    cases = [("l2", 1), ("cosine", 1), ("l2", 1000), ("cosine", 1000)]
+    for distance, stretch in cases[: 1 if settings.quick else None]:
         count, dim, k = (20_000, 32, 16) if settings.quick else (1_000_000, 256, 4096)
         _, peak, scoring = run_python(
             ["-c", _MEMORY_PROBE, json.dumps([count, dim, k, distance, stretch])]

@@ -34,72 +34,27 @@ def run(settings: Settings, report: Report) -> None:
     vectors = vqkit.open_vectors(path, settings.key)
     ks = [settings.k] if settings.k else ks
     memory = settings.memory or "4GB"
-    name = (
-        f"{Path(path).name if settings.data else 'synthetic float16'},"
-        f" {len(vectors):,} × {vectors.dim}"
-    )
+    name = Path(path).name if settings.data else "synthetic float16"
+    title = f"{name}, {len(vectors):,} × {vectors.dim}: vqkit cluster --memory {memory}"
 
     with tempfile.TemporaryDirectory() as folder:
 
-        def cluster(
-            source: str | Path,
-            k: int,
-            refiner: str = "neighbor-move",
-            key: str | None = settings.key,
-        ) -> Row:
+        def cluster(source: str | Path, k: int, refiner: str = "neighbor-move") -> Row:
             report.working(f"{refiner}, k = {k:,}")
-            options = [
-                "-k",
-                k,
-                "--refiner",
-                refiner,
-                "--memory",
-                memory,
-                "--threads",
-                settings.thread_count,
-                *(["--key", key] if key else []),
-            ]
-            seconds, peak, output = run_python(
-                [
-                    "-m",
-                    "vqkit",
-                    "cluster",
-                    source,
-                    *options,
-                    "-o",
-                    Path(folder, "labels.npy"),
-                    "--json",
-                ]
-            )
-            facts = json.loads(output)
-            return {
-                "refiner": refiner,
-                "rows": facts["rows"],
-                "k": k,
-                "sample": facts["sample"],
-                "seconds": brief(seconds),
-                "peak MB": round(peak / 1e6),
-                "distortion": facts["distortion"],
-            }
+            flags = ["--memory", memory, "--threads", settings.thread_count]
+            flags += ["--key", settings.key] if settings.key and source == path else []
+            return _cluster(source, k, refiner, [*flags, "-o", Path(folder, "labels.npy")])
 
-        tenth = Path(folder, "tenth.npy")
-        collect(
-            (vectors[rows] for rows in spans(len(vectors) // 10, 50_000)),
-            (len(vectors) // 10, vectors.dim),
-            vectors.dtype,
-            tenth,
-        )
-        cluster(tenth, ks[0], key=None)  # a warm-up
+        tenth, count = Path(folder, "tenth.npy"), len(vectors) // 10
+        blocks = (vectors[rows] for rows in spans(count, 50_000))
+        collect(blocks, (count, vectors.dim), vectors.dtype, tenth)
+        cluster(tenth, ks[0])  # a warm-up
         for rows in spans(len(vectors), 50_000):  # so that the first k isn't slowed by a cold disk
             vectors[rows].view(np.uint8).max()
-        table = [
-            cluster(path, k, refiner)
-            for refiner in ("neighbor-move", "bisecting")
-            if settings.wants(refiner)
-            for k in ks
-        ]
-        table += [cluster(tenth, k, key=None) for k in dict.fromkeys((ks[0], ks[-1]))]
-        report.table(f"{name}: vqkit cluster --memory {memory}, whole process", table)
+        refiners = filter(settings.wants, ("neighbor-move", "bisecting"))
+        table = [cluster(path, k, refiner) for refiner in refiners for k in ks]
+        table += [cluster(tenth, k) for k in dict.fromkeys((ks[0], ks[-1]))]
+        report.table(f"{title}, whole process", table)
         if settings.wants("peaks"):
             report.working("peaks")
             peaks = command_peaks(
@@ -107,18 +62,28 @@ def run(settings: Settings, report: Report) -> None:
             )
             report.table(f"A tenth of the rows at k = {ks[0]:,}, --memory {_TIGHT_LIMIT}", peaks)
     if settings.wants("traffic"):
-        report.table(
-            "What a pass sends between processes, as Ray pickles it", [_traffic(vectors, ks[-1])]
-        )
+        traffic = _traffic(vectors, ks[-1])
+        report.table("What a pass sends between processes, as Ray pickles it", [traffic])
     if settings.wants("faiss") and settings.wants("neighbor-move"):
-        report.table(
-            f"faiss at k = {ks[-1]:,}, estimated from one timed search",
-            [_faiss_estimate(vectors, ks[-1], table)],
-        )
-        report.table(
-            "Held-out distortion where faiss can finish",
-            [_quality(vectors, min(ks[0], 512), settings)],
-        )
+        estimate = _faiss_estimate(vectors, ks[-1], table)
+        report.table(f"faiss at k = {ks[-1]:,}, estimated from one timed search", [estimate])
+        quality = _quality(vectors, min(ks[0], 512), settings)
+        report.table("Held-out distortion where faiss can finish", [quality])
+
+
+def _cluster(source: str | Path, k: int, refiner: str, flags: list[object]) -> Row:
+    command = ["-m", "vqkit", "cluster", source, "-k", k, "--refiner", refiner, *flags, "--json"]
+    seconds, peak, output = run_python(command)
+    facts = json.loads(output)
+    return {
+        "refiner": refiner,
+        "rows": facts["rows"],
+        "k": k,
+        "sample": facts["sample"],
+        "seconds": brief(seconds),
+        "peak MB": round(peak / 1e6),
+        "distortion": facts["distortion"],
+    }
 
 
 def _sample(vectors: vqkit.Vectors, count: int) -> vqkit.Array:
@@ -148,8 +113,7 @@ def _traffic(vectors: vqkit.Vectors, k: int) -> Row:
 
 
 def _faiss_estimate(vectors: vqkit.Vectors, k: int, table: list[Row]) -> Row:
-    """faiss's passes are nearly all search: 25 over 256 rows a center, and then one over
-    all rows."""
+    """faiss's passes are nearly all search: 25 over 256 rows a center, then one over all."""
     rows = _sample(vectors, max(k, 100_000))
     per_row = timed(partial(load_faiss().knn, rows, rows[:k], 1), 1)[0] / len(rows)
     total = per_row * (25 * min(len(vectors), 256 * k) + len(vectors))
