@@ -154,6 +154,62 @@ def test_given_centers_keep_their_numbers():
     assert np.array_equal(book.assign(capped.centers), np.arange(10))
 
 
+def test_a_codebook_that_suits_the_cap_keeps_its_labels():
+    rows = uneven(dim=12)
+    first = vqkit.cluster(rows, 12, max_cluster_size=180)
+    again = vqkit.cluster(rows, init=first.codebook, max_cluster_size=180)
+    assert (again.labels == first.labels).mean() > 0.9
+
+
+@pytest.mark.parametrize("weighted", [5, 150, 1500])
+def test_rows_of_weight_0_take_the_room_that_is_left(weighted):
+    rows = uneven(3000)
+    weights = (np.arange(3000) < weighted).astype(float)
+    result = vqkit.cluster(rows, 4, weights=weights, max_cluster_size=760, sample=200)
+    alone = vqkit.cluster(rows[:weighted], 4, max_cluster_size=760, sample=200)
+    assert np.array_equal(result.sizes, np.bincount(result.labels)) and result.sizes.max() <= 760
+    assert result.distortion <= 1.02 * alone.distortion
+    costs = squared(rows[weighted:], result.centers)
+    best = auctioned(
+        rows[weighted:], result.centers, result.sizes - np.bincount(result.labels[:weighted])
+    )
+    errors = [costs[np.arange(len(costs)), to].sum() for to in (result.labels[weighted:], best)]
+    assert errors[0] < 1.02 * errors[1]
+
+
+def test_a_few_heavy_rows_are_not_left_out_of_the_sample():
+    rows, weights = blobs(20_000, 4), np.ones(20_000)
+    weights[:40] = 1e4
+    free = vqkit.train(rows, 10, weights=weights, sample=1000)
+    capped = vqkit.train(rows, 10, weights=weights, sample=1000, max_cluster_size=15_000)
+    errors = [squared(rows, book.centers).min(axis=1) @ weights for book in (free, capped)]
+    assert errors[1] < 1.02 * errors[0]
+
+
+def test_the_cap_is_for_a_whole_stream_and_not_for_its_sample():
+    rows = uneven(20_000)
+    books = [
+        vqkit.train(data, 12, max_cluster_size=1800, sample=600)
+        for data in (rows, iter(np.split(rows, 10)))
+    ]
+    whole, streamed = (
+        np.square(rows - book.centers[auctioned(rows, book.centers, [1800] * 12)]).sum()
+        for book in books
+    )
+    assert streamed < 1.3 * whole
+    with pytest.raises(vqkit.InputError, match="can't hold 20,000"):
+        vqkit.train(iter(np.split(rows, 10)), 12, max_cluster_size=1000, sample=600)
+
+
+def test_a_file_gets_the_labels_that_its_array_does(folder):
+    rows = uneven(5000)
+    np.save("rows.npy", rows)
+    results = [
+        vqkit.cluster(data, 30, max_cluster_size=170, sample=999) for data in (rows, "rows.npy")
+    ]
+    assert np.array_equal(results[0].labels, results[1].labels)
+
+
 def test_a_center_without_rows_goes_to_relieve_a_full_cluster():
     rows = blobs(centers=2)
     start = np.vstack([rows[:5], np.full((2, 16), 1e3)])

@@ -16,8 +16,9 @@ from vqkit.runtime.arrays import Array
 from vqkit.runtime.output import PathLike, collect
 from vqkit.training.coarse import Fit, fit_centers
 from vqkit.training.job import Job
-from vqkit.training.sampling import sample_size
+from vqkit.training.sampling import draw_sample, sample_size
 from vqkit.vectors.base import Vectors
+from vqkit.vectors.views import Subset
 
 _LEAST_GAIN = 0.001  # of the error; the auction's own steps blur less than this
 _MOST_PASSES = 40
@@ -29,15 +30,23 @@ _PROBES = 2048  # rows that measure it
 _SHARING_ROUNDS = 3  # with one, too few centers reach the crowded middle of a large cluster
 _MOST_STARTS, _STARTS_WORK = 8, 1e8  # further starts get this many multiply-adds a pass in all
 _RARE = 4  # a cluster with fewer rows than this in an even sample may well have none
+_HEAVY = 4  # times the mean weight: rows above it, a quarter at most, are drawn by their weight
+_WORTH_MOVING = 0.02  # of the error: what centers that are in use must gain by leaving their places
+_HELD_VALUES = 1 << 25  # an input of up to 128 MB is labelled in memory, whatever its source
+
+
+def _all_rows(job: Job) -> int:
+    """The rows that the cap is meant for. Of a stream, the job may have kept only a sample."""
+    return int(job.provenance()["rows"])
 
 
 def is_capped(job: Job) -> bool:
     cap = job.options.max_cluster_size
-    return cap is not None and cap < len(job.vectors)
+    return cap is not None and cap < _all_rows(job)
 
 
 def _require_room(job: Job, k: int | None) -> None:
-    cap, count = job.options.max_cluster_size, len(job.vectors)
+    cap, count = job.options.max_cluster_size, _all_rows(job)
     if cap is not None and k is not None and cap * k < count:
         raise InputError(
             f"{k:,} clusters of at most {cap:,} rows can't hold {count:,}. Raise max_cluster_size"
@@ -53,6 +62,10 @@ class _State:
     prices: Array
     history: list[float]
 
+    @property
+    def error(self) -> float:
+        return self.history[-1]
+
 
 class _Capped:
     """Some of the job's rows, with their share of the cap."""
@@ -62,7 +75,8 @@ class _Capped:
         job.run.memory.require(len(raw) * BYTES_PER_ROW, f"balancing {len(raw):,} rows")
         self._job, self._weights, self._points = job, weights, job.space.view(raw)
         self.rows, self._run = job.rows(raw, weights), job.run.child("idle")
-        share = -(-job.options.max_cluster_size * len(raw) // len(job.vectors))
+        weightless = 0 if job.weights is None else int(np.count_nonzero(job.weights == 0))
+        share = -(-int(job.options.max_cluster_size) * len(raw) // (_all_rows(job) - weightless))
         self._room = np.full(k, min(share, len(raw)))
 
     def hold(self) -> None:
@@ -109,13 +123,9 @@ class _Capped:
         """The share that the error would gain if spare rows went straight to clusters with room."""
         sizes = np.bincount(nearest, minlength=len(centers))
         ids = np.arange(0, len(nearest), -(-len(nearest) // _PROBES))
-        probes, weights = (
-            self.rows.take(ids),
-            1 if self.rows.weights is None else self.rows.weights[ids],
-        )
-        own, moved = (
-            weights * probes.nearest(to)[1] for to in (centers, centers[sizes <= self._room])
-        )
+        probes, roomy = self.rows.take(ids), centers[sizes <= self._room]
+        weights = 1 if probes.weights is None else probes.weights
+        own, moved = weights * probes.nearest(centers)[1], weights * probes.nearest(roomy)[1]
         spare = (1 - self._room / sizes.clip(1)).clip(0)[nearest[ids]]
         return float((spare * (moved - own)).sum() / (own.sum() or 1e-300))
 
@@ -134,10 +144,8 @@ class _Capped:
             )
             tiles = Tiles.grouped(shuffled, groups[labels[shuffled]].astype(np.int32), len(shares))
             # Random rows lie where the crowds are. k-means++ would go to the far rows again.
-            counts, homes = (
-                np.bincount(tiles.row_groups()),
-                np.repeat(np.arange(len(shares)), shares),
-            )
+            counts = np.bincount(tiles.row_groups())
+            homes = np.repeat(np.arange(len(shares)), shares)
             picks = (np.cumsum(counts) - counts)[homes] + np.arange(k) % counts[homes]
             means = scorer.points(tiles.ids[picks])
             clusters = lloyd_in_groups(scorer, tiles, means, shares, constants.SEED_PASSES, True)[0]
@@ -145,23 +153,33 @@ class _Capped:
         return centers
 
 
-def _even_sample(job: Job, fit: Fit, rng: np.random.Generator) -> tuple[Array | None, Array | None]:
-    """Row numbers, or None for all, and their weights.
+def _draw_evenly(job: Job, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Row numbers and weights, for fewer rows than have weight.
 
-    The cap counts rows, so they are drawn evenly, whatever their weights and errors. One more row
-    stands for each small cluster of the fit, which would otherwise lose its center.
+    The cap counts rows, so they are drawn evenly, whatever their errors. Only very heavy rows get
+    a better chance, since they decide where the centers lie.
     """
-    (count, dim), k = job.vectors.shape, len(fit.centers)
-    size = sample_size(count, k, dim, job.options.sample, job.run.memory)
-    if size == count:
-        return None, job.weights
-    ids = np.sort(rng.choice(count, size, replace=False))
-    weights = np.ones(size, np.float32) if job.weights is None else job.weights[ids]
+    count, weights = len(job.vectors), job.weights
+    if weights is None:
+        return np.sort(rng.choice(count, size, replace=False)), np.ones(size, np.float32)
+    if count < _all_rows(job):  # each row of a stream's sample stands for as many as it weighs
+        chances = weights
+    else:
+        heavy = _HEAVY * weights.sum(dtype=np.float64) / np.count_nonzero(weights)
+        chances = np.maximum(weights / heavy, weights > 0)
+    ids, drawn = draw_sample(count, size, chances, rng)
+    assert ids is not None and drawn is not None
+    return ids, (weights[ids] * drawn / chances[ids]).astype(np.float32)
+
+
+def _sample(job: Job, fit: Fit, size: int, rng: np.random.Generator) -> tuple[Array, Array | None]:
+    """An even sample, and a row for each small cluster of the fit, which would lose its center."""
+    ids, weights = _draw_evenly(job, size, rng)
     masses = fit.sums.masses * (weights.sum(dtype=np.float64) / fit.sums.masses.sum())
     rare = np.flatnonzero((masses > 0) & (masses < _RARE * weights.mean()))
     if len(rare) == 0:
         return ids, None if job.weights is None else weights
-    members = np.zeros(k, np.int64)
+    members = np.zeros(len(fit.centers), np.int64)
     members[fit.labels] = np.arange(fit.sample) if fit.ids is None else fit.ids
     ids, firsts = np.unique(np.r_[ids, members[rare]], return_index=True)
     return ids, np.r_[weights, masses[rare]][firsts].astype(np.float32)
@@ -172,39 +190,71 @@ def _settle_sample(job: Job, sample: _Capped, centers: Array, rng: np.random.Gen
     auction = sample.auction()
     nearest = auction.choose(centers)
     keep = partial(sample.settle, auction, centers, has_chosen=True)
-    if job.given_centers is not None or sample.crowding(centers, nearest) < _CROWDED:
+    if job.given_centers is not None:
+        # Training without the cap undoes what a cap did to the given centers.
+        moved = keep()
+        kept = sample.settle(sample.auction(), job.given_centers) if moved.prices.any() else moved
+        return kept if moved.error >= (1 - _WORTH_MOVING) * kept.error else moved
+    if sample.crowding(centers, nearest) < _CROWDED:
         return keep()
     work = len(sample.rows) * len(centers) * (sample.rows.dim + 32)
     starts = int(np.clip(_STARTS_WORK / work, 1, _MOST_STARTS))
-    states = [keep()] if starts > 1 else []
+    # Light rows make way cheaply, so with weights the crowding may be overstated.
+    states = [keep()] if starts > 1 or job.weights is not None else []
     for start in range(starts):
         rounds = _SHARING_ROUNDS - start % _SHARING_ROUNDS
         shared = sample.shared_centers(centers, nearest, rounds, rng)
         states.append(sample.settle(sample.auction(), shared))
-    return min(states, key=lambda state: min(state.history))
+    return min(states, key=lambda state: state.error)
+
+
+def _with_weightless(job: Job, fit: Fit) -> Array:
+    """A label for every row. Those of weight 0 take the room that the others have left."""
+    if job.weights is None or job.weights.all():
+        return fit.labels
+    labels, weightless = np.empty(len(job.vectors), np.int32), np.flatnonzero(job.weights == 0)
+    room = job.options.max_cluster_size - fit.sizes
+    vacant = np.flatnonzero(room)
+    rows = job.space.for_labels().view(Subset(job.vectors, weightless))
+    labels[job.weights > 0] = fit.labels
+    labels[weightless] = vacant[
+        Auction(rows, None, room[vacant], job.run).labels(fit.centers[vacant])
+    ]
+    return labels
 
 
 def capped_clusters(job: Job, k: int | None, out: PathLike | None) -> Fit:
     """Train under the cap, and label every row within it."""
     job.run.memory.require(len(job.vectors) * BYTES_PER_ROW, "keeping all rows within the cap")
     fit = capped_centers(job, k, max(1, job.options.full_passes))
-    return replace(fit, labels=collect([fit.labels], fit.labels.shape, np.int32, out))
+    labels = _with_weightless(job, fit)
+    sizes = np.bincount(labels, minlength=len(fit.centers))
+    return replace(fit, labels=collect([labels], labels.shape, np.int32, out), sizes=sizes)
 
 
 def capped_centers(job: Job, k: int | None, full_passes: int) -> Fit:
-    """Train without the cap, then move the centers to suit it: on a sample, then on all rows."""
+    """Train without the cap, then move the centers to suit it: on a sample, then on all rows.
+
+    Rows of weight 0 are left out, since they can go anywhere at no cost.
+    """
     _require_room(job, k)
     fit, run = fit_centers(job, k, 0), job.run.child("balance")
-    k = len(fit.centers)
+    (count, dim), k = job.vectors.shape, len(fit.centers)
     _require_room(job, k)  # the seeder may have chosen k
-    ids, weights = _even_sample(job, fit, run.rng)
-    sample = _Capped(job, k, job.workers.take(job.vectors, ids), weights)
-    sample.hold()
-    state = _settle_sample(job, sample, fit.centers, run.rng)
+    counted, all_weights = draw_sample(count, count, job.weights, run.rng)
+    everything = job.vectors if counted is None else Subset(job.vectors, counted)
+    size = sample_size(len(everything), k, dim, job.options.sample, job.run.memory)
+    is_sampled = size < len(everything)
+    ids, weights = _sample(job, fit, size, run.rng) if is_sampled else (counted, all_weights)
+    rows = _Capped(job, k, job.workers.take(job.vectors, ids), weights)
+    rows.hold()
+    state = _settle_sample(job, rows, fit.centers, run.rng)
     history = [*fit.partition.history, *state.history]
-    if full_passes and ids is not None:
-        everything = _Capped(job, k, job.vectors, job.weights)
-        state = everything.settle(everything.auction(state.prices), state.centers, full_passes)
+    if full_passes and is_sampled:
+        rows = _Capped(job, k, everything, all_weights)
+        if len(everything) * dim <= _HELD_VALUES:
+            rows.hold()
+        state = rows.settle(rows.auction(state.prices), state.centers, full_passes)
     return replace(
         fit,
         centers=state.centers,
