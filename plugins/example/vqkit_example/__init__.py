@@ -10,8 +10,7 @@ from vqkit import Array, Partition, Rows, Run, option
 
 @dataclass(frozen=True)
 class FarthestFirst:
-    """Start at a random row, then keep adding the row farthest from all centers (Gonzalez,
-    1985)."""
+    """From a random row on, keep adding the row farthest from all centers (Gonzalez, 1985)."""
 
     def seed(self, rows: Rows, k: int, run: Run) -> Partition:
         points, chosen = rows.array(), [int(run.rng.integers(len(rows)))]

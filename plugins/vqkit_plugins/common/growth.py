@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import vqkit
-from vqkit import Array, Partition
+from vqkit import Array, Partition, option
 from vqkit.kernels import (
     CHUNK,
     LANES,
@@ -81,14 +81,15 @@ def _loosen_bounds(
 ) -> None:
     """Keep the bounds true after these centers have moved."""
     _, _, _, labels, upper, lower = state
+    _, _, found, winners = work
     if len(moved) == 1 or 4 * len(moved) <= len(centers):  # so few can be scored against all rows
         for start in range(0, len(ids), LANES):
             stop = min(start + LANES, len(ids))
             _score_tile(values, ids, start, stop, centers, moved, work)
             for row in range(start, stop):
-                is_own = work[3][row - start] == labels[row]
-                upper[row] = work[2][0, row - start] if is_own else upper[row] + drifts[labels[row]]
-                lower[row] = min(lower[row], work[2][int(is_own), row - start])
+                is_own = winners[row - start] == labels[row]
+                upper[row] = found[0, row - start] if is_own else upper[row] + drifts[labels[row]]
+                lower[row] = min(lower[row], found[int(is_own), row - start])
         return
     farthest, largest, second = 0, np.float32(0), np.float32(0)
     for center in moved:
@@ -171,9 +172,8 @@ class Growth:
         scorer, solution = self.pairs.scorer, self.solution
         k = len(solution.means)
         tiles = vqkit.Tiles.grouped(self.pairs.ids, solution.labels, k)
-        found = scorer.nearest(
-            scorer.table(solution.means), tiles, vqkit.Candidates.of(np.arange(k)[:, None])
-        )
+        own = vqkit.Candidates.of(np.arange(k)[:, None])
+        found = scorer.nearest(scorer.table(solution.means), tiles, own)
         errors = tiles.by_row(found.first_distances)
         solution.upper[:] = np.sqrt(errors)
         return errors
@@ -182,12 +182,10 @@ class Growth:
         """The change in squared error from a new center at this row, and the solution then."""
         scorer, (means, masses, sizes, *per_row) = self.pairs.scorer, self.solution
         means = np.concatenate([means, scorer.values[row : row + 1]])
-        trial = Solution(
-            means, np.append(masses, 0), np.append(sizes, 0), *(a.copy() for a in per_row)
-        )
-        return _converge(
-            scorer.values, scorer.weights, self.pairs.ids, *scorer.sphere, trial
-        ), trial
+        copies = (values.copy() for values in per_row)
+        trial = Solution(means, np.append(masses, 0), np.append(sizes, 0), *copies)
+        change = _converge(scorer.values, scorer.weights, self.pairs.ids, *scorer.sphere, trial)
+        return change, trial
 
 
 def grow(
@@ -216,6 +214,11 @@ def grow(
     labels = growth.solution.labels if pairs.sample is None else None
     details["seed_rows"] = pairs.source_rows(np.array(chosen, np.int64))
     return Partition(pairs.scorer.centers_at(growth.solution.means), labels, details)
+
+
+def candidates_option() -> int | None:
+    meaning = "rows tried for each center: by default all, unless that takes minutes"
+    return option(None, meaning, least=1)
 
 
 def affordable_candidates(pairs: Pairs, k: int, budget: float) -> int:

@@ -48,11 +48,9 @@ class Pairs:
     def map(
         self, task: Callable[[slice], Value], lines: int, columns: int, title: str | None = None
     ) -> list[Value]:
-        """Run a task for each block of lines whose distances to so many columns fit in the
-        cache."""
-        return self._run.map(
-            task, vqkit.spans(lines, LANES * max(2, (1 << 13) // max(1, columns))), title
-        )
+        """Run a task for each block of lines whose distances to so many columns fit in cache."""
+        blocks = vqkit.spans(lines, LANES * max(2, (1 << 13) // max(1, columns)))
+        return self._run.map(task, blocks, title)
 
     def draw(self, errors: Array, count: int) -> Array:
         """Distinct rows, in ascending order, drawn in proportion to their weighted error."""

@@ -113,8 +113,7 @@ class Nmi(_ClassScore):
 
 @dataclass(frozen=True)
 class Accuracy(_ClassScore):
-    """The share of rows that are right under the best one-to-one matching of clusters to
-    classes."""
+    """The share of rows that are right when clusters and classes are best matched one to one."""
 
     def _of(self, table: _Table) -> float:
         shape = len(table.cluster_sizes), len(table.class_sizes)

@@ -10,18 +10,15 @@ from vqkit import Array
 
 @dataclass(frozen=True)
 class EntropyWeighted:
-    """Euclidean distance on columns scaled to [0, 1], each weighted by how uneven it is
-    (Sheng, 2016)."""
+    """Euclidean distance on columns scaled to [0, 1] and weighted by unevenness (Sheng, 2016)."""
 
     def fit(self, vectors: vqkit.Vectors, weights: Array | None, run: vqkit.Run) -> vqkit.Space:
-        columns, low, span = column_weights(vectors, weights, run)
-        return vqkit.Space(
-            shift=low,
-            scale=np.divide(np.sqrt(columns), span, out=np.zeros_like(span), where=span > 0),
-        )
+        columns, low, span = _column_weights(vectors, weights, run)
+        scale = np.divide(np.sqrt(columns), span, out=np.zeros_like(span), where=span > 0)
+        return vqkit.Space(shift=low, scale=scale)
 
 
-def column_weights(
+def _column_weights(
     vectors: vqkit.Vectors, weights: Array | None, run: vqkit.Run
 ) -> tuple[Array, Array, Array]:
     """Each column's weight, least value and range. Rows count by their weight."""
@@ -42,9 +39,8 @@ def column_weights(
         block, shares = counted(rows)
         block -= np.minimum(low, 0)
         logs = np.log(block, out=np.zeros_like(block), where=block > 0)
-        return np.array(
-            [np.einsum("i,ij->j", shares, block), np.einsum("i,ij,ij->j", shares, block, logs)]
-        )
+        means = np.einsum("i,ij->j", shares, block)
+        return np.array([means, np.einsum("i,ij,ij->j", shares, block, logs)])
 
     blocks = vqkit.row_blocks(*vectors.shape)
     low, negated_high = np.min(run.map(extremes, blocks, "Weighing columns"), axis=0)
@@ -52,7 +48,6 @@ def column_weights(
     mean, mean_x_log_x = np.sum(run.map(moments, blocks, "Weighing columns"), axis=0)
     # With p = x / Σx, one less the entropy is (E[x ln x] / E[x] − ln E[x]) / ln n.
     varies, unevenness = span > 0, np.zeros(vectors.dim)
-    unevenness[varies] = (mean_x_log_x[varies] / mean[varies] - np.log(mean[varies])).clip(
-        1e-300
-    ) / np.log(max(count, 2))
+    excess = mean_x_log_x[varies] / mean[varies] - np.log(mean[varies])
+    unevenness[varies] = excess.clip(1e-300) / np.log(max(count, 2))
     return unevenness / (unevenness.sum() or 1), low, span

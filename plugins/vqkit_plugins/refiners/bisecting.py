@@ -113,9 +113,8 @@ class Bisecting:
     ) -> _Split:
         part, sides = rows.take(leaf.ids), np.zeros(len(leaf.ids), np.int32)
         if self.inner is not None:
-            sides = vqkit.refine(self.inner, part, 2, seeder, run.child(leaf.number)).labels_for(
-                part
-            )
+            made = vqkit.refine(self.inner, part, 2, seeder, run.child(leaf.number))
+            sides = made.labels_for(part)
         sides = part.fill_empty(sides, 2)
         sums = part.sums(sides, 2)
         priorities = (sums.masses if self.split == "largest" else sums.errors).tolist()
@@ -137,9 +136,8 @@ class Bisecting:
             part = rows.take(leaf.ids)
             return seeder.seed(part, 2, run.child(leaf.number)).centers_for(part, 2)
 
-        if hasattr(seeder, "seed_pairs") and (
-            getattr(seeder, "takes_sparse", False) or not rows.is_sparse
-        ):
+        takes_rows = getattr(seeder, "takes_sparse", False) or not rows.is_sparse
+        if hasattr(seeder, "seed_pairs") and takes_rows:
             means = seeder.seed_pairs(scorer, members)
             if means.shape != (2 * len(leaves), rows.dim):
                 raise vqkit.PluginError(f"seed_pairs gave means of the shape {means.shape}")
@@ -154,9 +152,8 @@ class Bisecting:
         labels = scorer.nearest(scorer.table(means), tiles, vqkit.Candidates.ranges(shares)).labels
         priorities = sizes = vqkit.cluster_sizes(labels, len(means))
         if self.split == "error":
-            priorities = (
-                scorer.clusters(tiles.ids, labels, len(means)).errors / scorer.frame.scale**2
-            )
+            errors = scorer.clusters(tiles.ids, labels, len(means)).errors
+            priorities = errors / scorer.frame.scale**2
         elif rows.weights is not None:
             priorities = np.bincount(labels, rows.weights[tiles.ids], len(means))
         ids = vqkit.Tiles.grouped(tiles.ids, labels, len(means)).ids

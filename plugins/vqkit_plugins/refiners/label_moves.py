@@ -149,11 +149,9 @@ def _move_batch(
         target = _choose(
             row, weight, source, i, begins[i], takes_first, screen, means, masses, pole, radius
         )
-        gain = (
-            0.0
-            if target == source
-            else move_gain(row, weight, source, target, means, masses, pole, radius)
-        )
+        if target == source:
+            continue
+        gain = move_gain(row, weight, source, target, means, masses, pole, radius)
         if gain > 0:
             for j in (unsigned(source), unsigned(target)):
                 mass = masses[j] + (weight if j == target else -weight)
@@ -178,9 +176,8 @@ def _draw_order(
     count: int, k: int, takes_first: bool, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The rows in a fresh random order, and the cluster that each tries first."""
-    return rng.permutation(count).astype(np.int32), rng.integers(
-        k if takes_first else 1, size=count
-    )
+    order = rng.permutation(count).astype(np.int32)
+    return order, rng.integers(k if takes_first else 1, size=count)
 
 
 def _visit_sparse(
@@ -201,10 +198,8 @@ class _Visitor:
 
     def __init__(self, rows: vqkit.Rows, state: tuple[Array, ...], run: vqkit.Run) -> None:
         self._state, self._means, self._run, k = state, state[1], run, len(state[1])
-        self._exact, self._rough = (
-            rows.float_scorer,
-            cast(vqkit.Scorer, rows.scorer(k)).off_sphere(),
-        )
+        self._exact = rows.float_scorer
+        self._rough = cast(vqkit.Scorer, rows.scorer(k)).off_sphere()
         # Means drift within a batch by about its share of the rows, which widens the screen.
         size = int(np.clip(len(rows) // 10, 128, max(128, (1 << 21) // k)))
         self._batches = vqkit.spans(len(rows), size)
@@ -247,27 +242,13 @@ class _Visitor:
         order, begins = _draw_order(len(exact), len(self._means), takes_first, run.rng)
         screen, tasks = self._prepare(order[batches[0]], 0)
         run.map(operator.call, tasks)
-        gain = 0.0
+        gain, move_among = 0.0, partial(_move_batch, exact.values, exact.weights)
         for number, (batch, following) in enumerate(pairwise([*batches, slice(0, 0)]), 1):
             upcoming, tasks = self._prepare(order[following], number)
-            slack, (pole, radius) = screen.slack.copy(), exact.sphere
-            labels, means, masses, sizes = self._state
-            move: Callable[[], object] = partial(
-                _move_batch,
-                exact.values,
-                exact.weights,
-                order[batch],
-                begins[batch],
-                takes_first,
-                screen,
-                pole,
-                radius,
-                labels,
-                means,
-                masses,
-                sizes,
-            )
-            gain += cast(float, run.map(operator.call, [move, *tasks])[0])
+            slack, visits = screen.slack.copy(), (order[batch], begins[batch], takes_first)
+            move = partial(move_among, *visits, screen, *exact.sphere, *self._state)
+            tasks.insert(0, move)
+            gain += cast(float, run.map(operator.call, tasks)[0])
             upcoming.slack[:] += screen.slack * 1.00001 - slack
             screen = upcoming
         return gain
@@ -283,9 +264,7 @@ class _LabelMoves:
         start = seeder.seed(rows, k, run)
         labels = rows.fill_empty(start.labels_for(rows), k).copy()
         exact = rows.scorer(k) if rows.is_sparse else rows.float_scorer
-        clusters = exact.clusters(
-            np.arange(len(rows), dtype=np.int32), labels, k, idle=exact.points(np.zeros(k, int))
-        )
+        clusters = exact.clusters(exact.all_ids(), labels, k, idle=exact.points(np.zeros(k, int)))
         sizes, error, history = vqkit.cluster_sizes(labels, k), exact.error(clusters), []
         visit_all: Callable[[bool], float]
         if isinstance(exact, vqkit.SparseScorer):
@@ -305,8 +284,7 @@ class _LabelMoves:
 
 @dataclass(frozen=True)
 class FastMove(_LabelMoves):
-    """Move each row in turn to the first cluster that lowers the error, scanning from a
-    random one."""
+    """Move each row in turn to the first cluster, from a random one on, that lowers the error."""
 
     takes_first = True
 

@@ -12,8 +12,7 @@ from vqkit_plugins.common.pairs import Pairs, max_rows_option
 
 @dataclass(frozen=True)
 class DensityFirst:
-    """Start at the densest row, then add rows with tight neighborhoods far from those
-    chosen (Liang)."""
+    """Start at the densest row, then add dense rows that lie far from those chosen (Liang)."""
 
     max_rows: int = max_rows_option()
 
@@ -39,9 +38,8 @@ class DensityFirst:
                 claims -= _claims(pairs, taken, distances[taken], nearest[taken])
                 nearest[taken] = distances[taken]
                 advance()
-        return Partition(
-            pairs.rows.at(chosen), details={**pairs.details, "seed_rows": pairs.source_rows(chosen)}
-        )
+        details = {**pairs.details, "seed_rows": pairs.source_rows(chosen)}
+        return Partition(pairs.rows.at(chosen), details=details)
 
 
 @kernel
@@ -55,12 +53,11 @@ def _add_distances(distances: Array, weights: Array, sums: Array) -> None:
 
 def _distance_sums(pairs: Pairs, weights: Array) -> Array:
     sums = np.empty(len(pairs))
-    pairs.map(
-        lambda part: _add_distances(pairs.between(pairs.ids[part]), weights, sums[part]),
-        len(pairs),
-        len(pairs),
-        "Densities",
-    )
+
+    def add(part: slice) -> None:
+        _add_distances(pairs.between(pairs.ids[part]), weights, sums[part])
+
+    pairs.map(add, len(pairs), len(pairs), "Densities")
     return sums
 
 
@@ -80,11 +77,9 @@ def _claims(pairs: Pairs, rows: Array, low: Array, high: Array) -> Array:
     """For each candidate, over the rows whose squared distance from it is from `low` up to `high`:
     their weight, the sum of their distances, and how many aren't copies of it."""
     claims, weights = np.zeros((len(pairs), 3)), pairs.weights[rows]
-    pairs.map(
-        lambda part: _add_claims(
-            pairs.between(pairs.ids[part], rows), low, high, weights, claims[part]
-        ),
-        len(pairs),
-        len(rows),
-    )
+
+    def add(part: slice) -> None:
+        _add_claims(pairs.between(pairs.ids[part], rows), low, high, weights, claims[part])
+
+    pairs.map(add, len(pairs), len(rows))
     return claims

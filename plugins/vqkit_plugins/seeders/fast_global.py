@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import vqkit
-from vqkit import Array, Partition, option
+from vqkit import Array, Partition
 from vqkit.kernels import (
     CHUNK,
     LANES,
@@ -22,7 +22,7 @@ from vqkit.kernels import (
     unsigned,
     where_less,
 )
-from vqkit_plugins.common.growth import Growth, affordable_candidates, grow
+from vqkit_plugins.common.growth import Growth, affordable_candidates, candidates_option, grow
 from vqkit_plugins.common.pairs import Pairs, max_rows_option
 from vqkit_plugins.seeders.hierarchical import Hierarchical
 
@@ -34,13 +34,10 @@ _FEWEST_GROUPED = 512  # candidates; fewer are too far apart to rule out the sam
 
 @dataclass(frozen=True)
 class FastGlobalKMeans:
-    """Add centers one at a time, at the row that lowers the error most by itself, then run
-    Lloyd."""
+    """Add each center at the row that lowers the error most by itself, then run Lloyd."""
 
     max_rows: int = max_rows_option()
-    candidates: int | None = option(
-        None, "rows tried for each center: by default all, unless that takes minutes", least=1
-    )
+    candidates: int | None = candidates_option()
 
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
         pairs = Pairs(rows, max(self.max_rows, 2 * k), run)
@@ -64,12 +61,10 @@ class _Grouped(NamedTuple):
 def _list_near(panel: Array, grouped: _Grouped, reaches: Array, work: Any, near: Array) -> int:
     """List the groups that any of the tile's candidates is within reach of."""
     distances, unused = work
-    count = 0
+    means, numbers, count = grouped.means, grouped.numbers, 0
     for chunk in range(0, len(reaches), CHUNK):
         end = min(chunk + CHUNK, len(reaches))
-        fill_distances(
-            panel, unused[0], grouped.means, unused, grouped.numbers, chunk, end, distances
-        )
+        fill_distances(panel, unused[0], means, unused, numbers, chunk, end, distances)
         for group in range(chunk, end):
             near[unsigned(count)] = group
             count += any_less(load(distances, group - chunk), splat(reaches[unsigned(group)]))
@@ -120,9 +115,8 @@ def _update_gains(
             for slot in range(chunk, end):
                 at = unsigned(served[unsigned(slot)])
                 saved = multiply_add(load(distances, slot - chunk), splat(-1.0), splat(errors[at]))
-                total = multiply_add(
-                    where_less(zero, saved, saved, zero), splat(weights[at]), total
-                )
+                saved = where_less(zero, saved, saved, zero)
+                total = multiply_add(saved, splat(weights[at]), total)
             store(sums, 0, total)
             for lane in range(len(tile)):
                 gains[unsigned(tile[lane])] += sums[0, lane]
@@ -142,10 +136,9 @@ class _Chooser:
         self._order = order = vqkit.Tiles.grouped(pairs.ids, labels, count).ids
         self._places, self._groups = np.argsort(order).astype(np.int32), labels[order]
         starts = np.searchsorted(self._groups, np.arange(count + 1))
-        self._grouped = _Grouped(
-            scorer.values[order], pairs.weights[order], pairs.ids, means, starts
-        )
-        offsets = self._grouped.values - means[self._groups]
+        values, weights = scorer.values[order], pairs.weights[order]
+        self._grouped = _Grouped(values, weights, pairs.ids, means, starts)
+        offsets = values - means[self._groups]
         self._radii = np.sqrt(np.vecdot(offsets, offsets))
         self._errors, self._gains = np.zeros(len(pairs), np.float32), np.zeros(len(pairs))
         self._task_rows = LANES * max(1, int(1.2e6 / LANES / scorer.cost(len(pairs))))

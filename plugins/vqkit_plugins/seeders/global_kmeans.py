@@ -5,8 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 import vqkit
-from vqkit import Array, Partition, option
-from vqkit_plugins.common.growth import Growth, Solution, affordable_candidates, grow
+from vqkit import Array, Partition
+from vqkit_plugins.common.growth import (
+    Growth,
+    Solution,
+    affordable_candidates,
+    candidates_option,
+    grow,
+)
 from vqkit_plugins.common.pairs import Pairs, max_rows_option
 
 _EXACT_WORK = 5e10
@@ -15,13 +21,10 @@ _FEW_CANDIDATES = 32  # their solutions are kept, since running the best again w
 
 @dataclass(frozen=True)
 class GlobalKMeans:
-    """Add centers one at a time: try every row, run Lloyd, and keep the least error (Likas,
-    2003)."""
+    """Try every row as the next center, run Lloyd, and keep the least error (Likas, 2003)."""
 
     max_rows: int = max_rows_option()
-    candidates: int | None = option(
-        None, "rows tried for each center: by default all, unless that takes minutes", least=1
-    )
+    candidates: int | None = candidates_option()
 
     def seed(self, rows: vqkit.Rows, k: int, run: vqkit.Run) -> Partition:
         pairs = Pairs(rows, max(self.max_rows, 2 * k), run)
@@ -35,14 +38,12 @@ class GlobalKMeans:
                     kept[row] = solution
                 return change
 
-            blocks = [
-                tried[part].tolist() for part in vqkit.spans(len(tried), 1 + len(tried) // 256)
-            ]
+            parts = vqkit.spans(len(tried), 1 + len(tried) // 256)
+            blocks = [tried[part].tolist() for part in parts]
             changes = np.concatenate(run.map(lambda rows: run.map(try_row, rows), blocks))
             # Many rows lead to the same solution, by sums that differ in their last digits.
             row = int(tried[np.argmax(changes <= changes.min() + 1e-10 * abs(changes.min()))])
             return row, kept.get(row)
 
-        return grow(
-            pairs, k, self.candidates or affordable_candidates(pairs, k, _EXACT_WORK), choose, run
-        )
+        candidates = self.candidates or affordable_candidates(pairs, k, _EXACT_WORK)
+        return grow(pairs, k, candidates, choose, run)

@@ -22,8 +22,7 @@ class KMeansPlusPlus:
         coverage, chosen = vqkit.Coverage(rows.scorer(k), trials), []
         with run.progress("Seeding", k) as advance:
             for number in range(k):
-                chosen.append(
-                    coverage.add_best(coverage.draw(run.rng.random(trials if number else 1)))
-                )
+                drawn = coverage.draw(run.rng.random(trials if number else 1))
+                chosen.append(coverage.add_best(drawn))
                 advance()
         return Partition(rows.at(chosen))

@@ -54,9 +54,8 @@ class Placer:
         scorer = scorer or self.scorer(vectors, run)
         labels, found = located = self.route.follow(scorer)
         distances = found / np.float64(scorer.frame.scale) ** 2
-        is_unfit = (
-            ~np.isfinite(found) if self.coding_limit is None else scorer.errors > self.coding_limit
-        )
+        limit = self.coding_limit
+        is_unfit = ~np.isfinite(found) if limit is None else scorer.errors > limit
         if len(unfit := np.flatnonzero(is_unfit | self.route.are_lost(located))):
             labels[unfit], distances[unfit] = nearest(Subset(vectors, unfit), self.centers, run)
         return labels, distances

@@ -11,7 +11,7 @@ from vqkit.engine.neighbors import closest_centers, group_centers
 from vqkit.engine.tiles import Candidates, Tiles
 from vqkit.runtime.arrays import Array
 
-FLAT_UP_TO = 192  # with so few centers, scoring all is as quick as two hops
+ONE_HOP_UP_TO = 192  # with so few centers, scoring all is as quick as two hops
 
 
 class Located(NamedTuple):
@@ -91,7 +91,7 @@ class Route(NamedTuple):
 
 def rough_route(scorer: Backend, means: Array) -> Route:
     """To the nearest of √k pivots, and then to the nearest center around it."""
-    if len(means) <= FLAT_UP_TO:
+    if len(means) <= ONE_HOP_UP_TO:
         return Route([Hop.to_any(scorer, means)])
     root = math.isqrt(len(means))
     pivots, _ = group_centers(scorer.with_points(means), means, root)

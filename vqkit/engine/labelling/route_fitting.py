@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from vqkit.engine.backend import Backend
-from vqkit.engine.labelling.route import FLAT_UP_TO, Hop, Located, Route, take_hops
+from vqkit.engine.labelling.route import ONE_HOP_UP_TO, Hop, Located, Route, take_hops
 from vqkit.engine.neighbors import Neighborhood, group_centers, list_gaps, neighbor_lists
 from vqkit.engine.tiles import Candidates
 from vqkit.kernels.lanes import LANES
@@ -48,7 +48,7 @@ def fit_route(
     `scorer` has the audited rows, and `losses(labels)` says how much too far each of those is.
     """
     k = len(means)
-    if k <= 2 * FLAT_UP_TO:
+    if k <= 2 * ONE_HOP_UP_TO:
         return None
     width, levels = min(_WIDEST, 2 * math.isqrt(k)), _levels(scorer, means)
     down = [Hop.between(scorer, *pair, width) for pair in itertools.pairwise(levels)]
@@ -69,27 +69,20 @@ def fit_route(
 
     def outcomes(
         hops: Sequence[Hop], rows: Located, shares: Sequence[float]
-    ) -> list[tuple[float, float, Located]]:
+    ) -> Iterator[tuple[float, float, Located]]:
         """For each share of the rows that might take a detour: its limit, cost and result."""
         taken, doubts = take_hops(scorer, hops, scorer.all_ids(), rows), route.doubts(rows)
-        limits = [_limit(doubts, share) for share in shares]
-        return [
-            (
-                limit,
-                cost(hops, share),
-                Located(
-                    *(np.where(doubts > limit, *both) for both in zip(taken, rows, strict=True))
-                ),
-            )
-            for limit, share in zip(limits, shares, strict=True)
-        ]
+        for share in shares:
+            limit = _limit(doubts, share)
+            labels = np.where(doubts > limit, taken.labels, rows.labels)
+            distances = np.where(doubts > limit, taken.distances, rows.distances)
+            yield limit, cost(hops, share), Located(labels, distances)
 
     exact_cost = _EXACT_COST * scorer.cost(k)
     best, least = None, exact_cost - cost(route.hops, 1)
     # A second start helps only where the first passed more than one level.
-    for first_limit, first_cost, rows in outcomes(
-        again, route.follow(scorer), _SHARES[:: 2 if len(levels) > 2 else len(_SHARES)]
-    ):
+    restarted = _SHARES[::2] if len(levels) > 2 else [0]
+    for first_limit, first_cost, rows in outcomes(again, route.follow(scorer), restarted):
         if first_cost >= least:
             break
         for limit, second_cost, ended in outcomes([wide], rows, _SHARES):
@@ -102,11 +95,7 @@ def fit_route(
             total = first_cost + second_cost + exact_cost * (1 - kept / len(order))
             if total < least and kept:
                 detours = [(first_limit, again), (limit, [wide])]
-                least, best = (
-                    total,
-                    route._replace(
-                        detours=[detour for detour in detours if detour[0] < np.inf],
-                        lost_above=float(doubts[order[kept - 1]]),
-                    ),
-                )
+                taken = [detour for detour in detours if detour[0] < np.inf]
+                lost_above = float(doubts[order[kept - 1]])
+                least, best = total, route._replace(detours=taken, lost_above=lost_above)
     return best

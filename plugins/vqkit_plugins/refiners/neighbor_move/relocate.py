@@ -39,28 +39,24 @@ class Relocator:
         needs, heirs = tally.errors + excess * (crowding > 0), _heirs(scan)
         # A few rows all go to one heir, whose mean then meets them part of the way.
         merging = tally.masses[heirs] / (tally.masses[heirs] + tally.masses).clip(1e-300)
-        costs = tally.removal_costs * np.where(
-            scan.are_thin, merging * max(1, self._price), self._price
-        )
-        costs = (costs - scan.lone_charges(tally.sizes)).clip(0)
+        prices = np.where(scan.are_thin, merging * max(1, self._price), self._price)
+        costs = (tally.removal_costs * prices - scan.lone_charges(tally.sizes)).clip(0)
         hopes = needs * self._yields * (tally.sizes > 1)
-        count = max(
-            2 * constants.FLAT_UP_TO, k * np.clip(tally.contrast / 2, constants.LEAST_TRIED, 1)
-        )
-        cheapest = np.argsort(costs, kind="stable")[: int(count)]
+        share = np.clip(tally.contrast / 2, constants.LEAST_TRIED, 1)
+        count = int(max(2 * constants.FLAT_UP_TO, k * share))
+        cheapest = np.argsort(costs, kind="stable")[:count]
         # Error beyond the usual for so many rows is likely to be structure, so it goes first.
         unusual = (tally.errors - tally.masses * tally.errors.sum() / tally.masses.sum()).clip(0)
         promises = hopes + constants.FAR_OUT * unusual * self._yields
-        worst = np.argsort(-promises, kind="stable")[: int(count)]
+        worst = np.argsort(-promises, kind="stable")[:count]
         worst = worst[hopes[worst] > costs[cheapest[0]]]
         if len(worst) == 0:
             return Moves(worst, worst, 0.0)
         splits = try_splits(self._scorer, means, scan, worst, self._rng)
         worths = splits.gains + crowding * excess[splits.clusters]
         # A trial may have missed what there is to gain, so hope only fades.
-        self._yields[splits.clusters] = np.maximum(
-            worths / needs[splits.clusters], self._yields[splits.clusters] / 4
-        )
+        faded = self._yields[splits.clusters] / 4
+        self._yields[splits.clusters] = np.maximum(worths / needs[splits.clusters], faded)
         slots, donors = _pair_up(splits.clusters, worths, cheapest, costs, heirs)
         split = splits.clusters[slots]
         if len(split):
@@ -94,9 +90,8 @@ def _heirs(scan: Scan) -> Array:
     """For each cluster, the second choice of one of its rows."""
     found, heirs = scan.found, np.arange(len(scan.tally.sizes), dtype=np.int32)
     # A row that has just moved has its new cluster as its rival, and left its second choice.
-    heirs[found.labels] = np.where(
-        found.labels == found.rivals, scan.tiles.row_groups(), found.rivals
-    )
+    has_moved = found.labels == found.rivals
+    heirs[found.labels] = np.where(has_moved, scan.tiles.row_groups(), found.rivals)
     return heirs
 
 
@@ -124,9 +119,8 @@ def _pair_up(
         if cluster in leaving:
             continue
         staying.add(cluster)
-        donor, heir = next(
-            (o for o in offers if o[0] not in staying and o[1] not in leaving), (-1, -1)
-        )
+        free = (offer for offer in offers if offer[0] not in staying and offer[1] not in leaving)
+        donor, heir = next(free, (-1, -1))
         if donor < 0 or gains[slot] <= costs[donor]:
             break
         leaving.add(donor)

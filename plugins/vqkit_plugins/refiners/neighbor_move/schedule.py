@@ -11,7 +11,7 @@ from vqkit import Array, constants
 from vqkit_plugins.refiners.neighbor_move.lists import Scan, measure_neighborhood, pass_cost
 from vqkit_plugins.refiners.neighbor_move.relocate import Relocator
 from vqkit_plugins.refiners.neighbor_move.search import search
-from vqkit_plugins.refiners.neighbor_move.settle import Settler
+from vqkit_plugins.refiners.neighbor_move.settle import Settler, State
 from vqkit_plugins.refiners.neighbor_move.stream import Stream
 
 _STREAMED_PASSES = 3  # one to start from, one to measure a gain by, and one to cool down
@@ -28,9 +28,8 @@ class Schedule:
         self._shuffled = run.rng.permutation(len(scorer)).astype(np.int32)
         probes = self._shuffled[: constants.PROBES]
         self.labels, self.errors = labels, list[float]()
-        self.around = measure_neighborhood(
-            scorer, means, probes, labels[probes], constants.COVERAGE
-        )
+        own = labels[probes]
+        self.around = measure_neighborhood(scorer, means, probes, own, constants.COVERAGE)
         price = constants.ESTABLISHED_PRICE if established else constants.PRICE
         self._relocator = Relocator(scorer, len(means), price, run.rng)
 
@@ -63,7 +62,8 @@ class Schedule:
         """Stream with a memory that grows from hot to cool. Returns whether that was enough."""
         stream = Stream(self._scorer, self._means, self.labels, self._shuffled, self._run)
         hot, cool = constants.HOT, constants.COOL
-        hot, cool = (cool, 2 * cool) if self._established else (hot, cool)
+        if self._established:
+            hot, cool = cool, 2 * cool
         steps = list(pairwise(np.geomspace(hot, cool, (passes or _STREAMED_PASSES) + 1)))
         errors, hope = self.errors, 0.0
         # With few centers, one bad move costs too much to leave it unchecked.
@@ -98,21 +98,8 @@ class Schedule:
         state = settler.start(self.labels, self._means)
         scan = settler.scan(state)
         enough = self._enough(scan)
-        if k > constants.FLAT_UP_TO:
-            # The rows that carry the error may need longer lists than most rows do.
-            counts = constants.PROBES * scan.tally.errors / (state.error or 1)
-            places = scorer.draw(scan.tiles, scan.found, scan.tally, counts, self._run.rng)[0]
-            # Thin clusters of far rows can only merge if they find each other.
-            coverage = 1 if scan.are_thin.any() else constants.COVERAGE
-            if len(places):
-                self.around = measure_neighborhood(
-                    scorer,
-                    state.clusters.means,
-                    scan.tiles.ids[places],
-                    scan.found.labels[places],
-                    coverage,
-                )
-                settler = Settler(scorer, k, self.around)
+        if k > constants.FLAT_UP_TO and (around := self._measure_by_error(state, scan)):
+            self.around, settler = around, Settler(scorer, k, around)
         self.errors += settler.settle(state, enough, passes)
         while not passes:
             scan, means = settler.scan(state), state.clusters.means.copy()
@@ -131,6 +118,18 @@ class Schedule:
             state = search(settler, state, enough, self._search_passes(), self._run.rng)
             self.errors += settler.settle(state, 0, constants.PATIENCE)[-1:]
         self.labels = state.labels
+
+    def _measure_by_error(self, state: State, scan: Scan) -> vqkit.Neighborhood | None:
+        """The rows that carry the error, if any do, may need longer lists than most rows."""
+        scorer, (tiles, found, tally, _) = self._scorer, scan
+        counts = constants.PROBES * tally.errors / (state.error or 1)
+        places = scorer.draw(tiles, found, tally, counts, self._run.rng)[0]
+        if len(places) == 0:
+            return None
+        # Thin clusters of far rows can only merge if they find each other.
+        coverage = 1 if scan.are_thin.any() else constants.COVERAGE
+        probes, own = tiles.ids[places], found.labels[places]
+        return measure_neighborhood(scorer, state.clusters.means, probes, own, coverage)
 
 
 def _none_moved(scan: Scan) -> bool:

@@ -38,9 +38,9 @@ class _Proposals:
     def splits(self, count: int) -> Array:
         """Means of which `count` cheap ones have gone to split other clusters."""
         scorer, rng, means, tally = self._scorer, self._rng, self._means.copy(), self._scan.tally
-        splits = self._splits = self._splits or try_splits(
-            scorer, self._means, self._scan, np.flatnonzero(tally.sizes > 1), rng
-        )
+        splittable = np.flatnonzero(tally.sizes > 1)
+        splits = self._splits or try_splits(scorer, self._means, self._scan, splittable, rng)
+        self._splits = splits
         slots = vqkit.draw_distinct(splits.gains.clip(0) ** 2, min(count, len(splits.gains)), rng)
         thrift = self._thrift.copy()
         thrift[splits.clusters[slots]] = 0

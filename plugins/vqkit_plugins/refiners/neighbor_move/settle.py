@@ -66,8 +66,7 @@ class Settler:
         scorer, means, k = self.scorer, state.clusters.means, len(state.sizes)
         candidates = candidates or vqkit.neighbor_lists(scorer, means, self._around)
         tiles = vqkit.Tiles.grouped(self.ids, state.labels, k)
-        found = scorer.nearest(
-            scorer.table(means), tiles, candidates, vqkit.join_factors(state.sizes)
-        )
+        factors = vqkit.join_factors(state.sizes)
+        found = scorer.nearest(scorer.table(means), tiles, candidates, factors)
         self.work += 1
         return Scan(tiles, found, scorer.tally(tiles, found, k), candidates)

@@ -48,13 +48,9 @@ def _halve(
     firsts = grouped.ids[np.searchsorted(grouped.row_groups(), np.arange(len(chosen)))]
     steps = (drawn.points(firsts) - means[chosen]) / 2
     starts = np.stack([means[chosen] - steps, means[chosen] + steps], axis=1)
+    flat, twos = starts.reshape(-1, scorer.dim), np.full(len(chosen), 2)
     halves, sides = vqkit.lloyd_in_groups(
-        drawn,
-        grouped,
-        starts.reshape(-1, scorer.dim),
-        np.full(len(chosen), 2),
-        constants.SEED_PASSES,
-        constants.FAVOR_SMALL,
+        drawn, grouped, flat, twos, constants.SEED_PASSES, constants.FAVOR_SMALL
     )
     pairs, masses = halves.means.reshape(starts.shape), halves.masses.reshape(-1, 2)
     gaps = (pairs[:, 0] - pairs[:, 1]).astype(np.float64)
@@ -90,17 +86,14 @@ def _try_far_rows(
     weights = scorer.weights_of(grouped.ids)
 
     # The least of these exponential times falls to a row in proportion to its squared excess.
-    times = rng.exponential(size=len(far)) / (
-        weights * np.float64(distances - limits[tried][groups]) ** 2
-    )
+    excess = np.float64(distances - limits[tried][groups])
+    times = rng.exponential(size=len(far)) / (weights * excess**2)
     least, sites = np.full(len(tried), np.inf), np.zeros(len(tried), np.int32)
     np.minimum.at(least, groups, times)
     sites[groups[times == least[groups]]] = grouped.ids[times == least[groups]]
     own_site = vqkit.Candidates.of(np.arange(len(tried))[:, None])
-    joins = (
-        scorer.nearest(scorer.table(scorer.points(sites)), grouped, own_site).first_distances
-        < distances
-    )
+    at_sites = scorer.nearest(scorer.table(scorer.points(sites)), grouped, own_site)
+    joins = at_sites.first_distances < distances
     joined = scorer.clusters(grouped.ids[joins], groups[joins], len(tried))
     gains = np.bincount(groups, weights * distances * joins, len(tried)) - joined.errors
     sizes = vqkit.cluster_sizes(groups[joins], len(tried))

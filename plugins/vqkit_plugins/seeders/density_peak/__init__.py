@@ -28,9 +28,8 @@ class DensityPeak:
         key = self, min(len(rows), max(self.max_rows, 2 * k))
         if key not in rows.cache:
             pairs = Pairs(rows, key[1], run)
-            rows.cache[key] = DecisionGraph(
-                pairs, cutoff_distance(pairs, self.cutoff, run), self.kernel == "gaussian"
-            )
+            cutoff = cutoff_distance(pairs, self.cutoff, run)
+            rows.cache[key] = DecisionGraph(pairs, cutoff, self.kernel == "gaussian")
         graph: DecisionGraph = rows.cache[key]
         return graph
 

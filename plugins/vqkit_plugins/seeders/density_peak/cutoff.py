@@ -18,8 +18,10 @@ _PILOT_PAIRS = 1 << 16
 def _sift(
     distances: Array, first: int, low: float, high: float, kept: Array
 ) -> tuple[int, int, int, int]:
-    """Of the pairs j < first + i: count those up to `low` and those equal to either end, and keep
-    those between."""
+    """Count the pairs j < first + i: up to `low`, at `high`, between the two, and at 0.
+
+    Those between are written to `kept`.
+    """
     below = at_high = count = zeros = 0
     for i in range(len(distances)):
         line = distances[i, : first + i]
@@ -34,23 +36,16 @@ def _sift(
     return below, at_high, count, zeros
 
 
-def _bracket(
-    pairs: Pairs, share: float, margin: float, rng: np.random.Generator
-) -> tuple[float, float]:
-    """Squared distances that very likely lie on both sides of the quantile."""
-    first, gap = rng.integers(
-        len(pairs), size=(2, min(_PILOT_PAIRS, (1 << 21) // pairs.rows.dim + 64))
-    )
-    values = pairs.scorer.values
+def _bracket(pairs: Pairs, share: float, margin: float, rng: np.random.Generator) -> Array:
+    """Two squared distances that very likely lie on both sides of the quantile."""
+    values, count = pairs.scorer.values, min(_PILOT_PAIRS, (1 << 21) // pairs.rows.dim + 64)
+    first, gap = rng.integers(len(pairs), size=(2, count))
     gaps = values[first] - values[(first + 1 + gap % (len(pairs) - 1)) % len(pairs)]
     pilot = np.concatenate([[-1], np.sort(np.vecdot(gaps, gaps)), [np.inf]])
-    half_width = margin * math.sqrt(share * len(first)) + margin
-    places = np.clip(
-        [share * len(first) - half_width, share * len(first) + half_width + 1], 0, len(pilot) - 1
-    ).astype(int)
-    return np.float32(pilot[places[0]] * (1 - 1e-5) - 1e-38), np.float32(
-        pilot[places[1]] * (1 + 1e-5)
-    )  # type: ignore[return-value]
+    middle, half_width = share * count, margin * math.sqrt(share * count) + margin
+    places = np.clip([middle - half_width, middle + half_width + 1], 0, len(pilot) - 1)
+    low, high = pilot[places.astype(int)]
+    return np.array([low * (1 - 1e-5) - 1e-38, high * (1 + 1e-5)], np.float32)
 
 
 def cutoff_distance(pairs: Pairs, share: float, run: vqkit.Run) -> float:
@@ -74,9 +69,7 @@ def cutoff_distance(pairs: Pairs, share: float, run: vqkit.Run) -> float:
         elif ranks[0] < 0 or ranks[1] >= inside + at_high:
             margin *= 4
         else:
-            ends = np.sqrt(
-                np.append(np.sort(np.concatenate(kept)), high)[ranks.clip(max=inside)],
-                dtype=np.float64,
-            )
+            ordered = np.append(np.sort(np.concatenate(kept)), high)
+            ends = np.sqrt(ordered[ranks.clip(max=inside)], dtype=np.float64)
             return float(ends[0] + (place - math.floor(place)) * (ends[1] - ends[0]))
     return 1.0  # all rows are the same, so any width will do

@@ -44,8 +44,7 @@ def _add_densities(
 def _raise_borders(
     distances: Array, first: int, limit: np.float32, labels: Array, density: Array, borders: Array
 ) -> None:
-    """Raise both clusters' borders to the mean density of each near pair j < first + i that
-    crosses."""
+    """Raise two clusters' borders to the mean density of each near pair that spans them."""
     for i in range(len(distances)):
         row, line = first + i, distances[i, : first + i]
         for start in range(0, len(line), 64):
@@ -77,9 +76,8 @@ class DecisionGraph:
             _add_densities(distances, pairs.weights, self._limit, gaussian, sums[part])
             # Some rows lie too far out for float32.
             for i in np.flatnonzero(sums[part, 0] < 1e-20) if gaussian else ():
-                nearness = np.exp(distances[i].astype(np.float64) / -self._limit) * (
-                    distances[i] > 0
-                )
+                nearness = np.exp(distances[i].astype(np.float64) / -self._limit)
+                nearness[distances[i] == 0] = 0
                 sums[part.start + i, 0] = (nearness * pairs.weights).sum()
 
         pairs.map(add, len(pairs), len(pairs), "Densities")
@@ -129,6 +127,5 @@ class DecisionGraph:
             _raise_borders(distances, part.start, self._limit, labels, self.density, borders)
             return borders
 
-        return np.asarray(
-            self.density < np.max(pairs.map(find, len(pairs), len(pairs), "Halo"), axis=0)[labels]
-        )
+        borders = np.max(pairs.map(find, len(pairs), len(pairs), "Halo"), axis=0)
+        return np.asarray(self.density < borders[labels])

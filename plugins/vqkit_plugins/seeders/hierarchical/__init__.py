@@ -68,9 +68,8 @@ def _in_two_levels(scorer: vqkit.Backend, k: int, rng: np.random.Generator) -> t
     drawn = scorer.take(ids, weights)
     homes = found.labels[ids]
     tiles = Tiles.grouped(drawn.all_ids(), homes, count)
-    (means, masses, _), shares = vqkit.divide_groups(
-        drawn, tiles, np.full(count, k), k, passes, rng
-    )
+    clusters, shares = vqkit.divide_groups(drawn, tiles, np.full(count, k), k, passes, rng)
+    means, masses, _ = clusters
     candidates = vqkit.Candidates.ranges(shares)
     row_weights = np.bincount(homes, weights, count) / vqkit.cluster_sizes(homes, count).clip(1)
     drawn_sizes = masses / np.repeat(row_weights, shares)

@@ -27,9 +27,8 @@ class _Clusters(NamedTuple):
 
 @helper
 def _distance(clusters: _Clusters, cluster: int, point: int) -> float:
-    return float(clusters.pulls[cluster, point] - clusters.errors[cluster]) / float(
-        clusters.masses[cluster]
-    )
+    excess = clusters.pulls[cluster, point] - clusters.errors[cluster]
+    return float(excess / clusters.masses[cluster])
 
 
 @helper
@@ -134,14 +133,8 @@ def cluster_by_swaps(
     It stops once a round of `swaps` gains little beside the error, `inner_error` included.
     """
     pulls, count = np.zeros((k, len(gaps))), len(gaps)
-    best = _Clusters(
-        np.zeros(count, np.int32),
-        pulls,
-        np.zeros(k),
-        np.zeros(k),
-        np.zeros(k, np.int64),
-        np.zeros(k, bool),
-    )
+    labels, sizes = np.zeros(count, np.int32), np.zeros(k, np.int64)
+    best = _Clusters(labels, pulls, np.zeros(k), np.zeros(k), sizes, changed=np.zeros(k, bool))
     pulls[0] = np.einsum("i,ij->j", weights, gaps)
     best.masses[0], best.sizes[0] = weights.sum(), count
     best.errors[0] = (weights * pulls[0]).sum() / (2 * weights.sum())
