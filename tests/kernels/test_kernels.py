@@ -213,3 +213,16 @@ def test_columns_that_rise_together_still_score_in_eight_bits():
     with vqkit.Run() as run:
         scorer = vqkit.Rows(vqkit.open_vectors(rows), run).scorer(64)
     assert scorer.coded and scorer.frame.fine
+
+
+@pytest.mark.parametrize(("count", "dim", "k"), [(101, 3, 2), (333, 20, 7), (500, 5, 70)])
+def test_sweeps_end_where_no_single_move_lowers_the_error(count, dim, k):
+    scorer, ids = scorer_of(blobs(count, dim), coded=False), np.arange(count, dtype=np.int32)
+    points, labels = scorer.points(ids), ids % k
+    clusters, sizes = scorer.clusters(ids, labels, k), vqkit.cluster_sizes(labels, k)
+    while scorer.sweep(labels, clusters, sizes):
+        pass
+    distances = squared(points, means_of(points, labels, k))
+    leaving = distances[ids, labels] * sizes[labels] / (sizes[labels] - 1).clip(1)
+    distances[ids, labels] = np.inf
+    assert ((distances * sizes / (sizes + 1)).min(axis=1) > 0.9999 * leaving).all()

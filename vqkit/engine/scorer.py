@@ -47,7 +47,7 @@ class Scorer(Backend):
         return 60 + self.dim / 2 + width * (0.4 + self.dim / (36 if self.coded else 8))
 
     def sweep_cost(self, k: int) -> float:
-        return np.inf if self.coded else k * (9 + self.dim)
+        return np.inf if self.coded else 1.2 * self.cost(k)  # it has only one thread
 
     @property
     def mean_type(self) -> Any:

@@ -3,7 +3,11 @@
 import numpy as np
 
 from vqkit.kernels.jit import helper, kernel, unsigned
+from vqkit.kernels.lanes import LANES, empty_lanes, load, multiply_add, splat, store, where_less
 from vqkit.kernels.means import pull, squared_distance, weight_of
+from vqkit.kernels.quantize import center_of
+from vqkit.kernels.scan import fill_distances, load_tile
+from vqkit.kernels.tile import TILE_CENTERS
 from vqkit.runtime.arrays import Array
 
 
@@ -90,6 +94,21 @@ def move_to_rivals(
     return total
 
 
+@helper
+def _refresh(
+    cluster: int,
+    means: Array,
+    sizes: Array,
+    pole: Array,
+    radius: float,
+    centers: Array,
+    factors: Array,
+) -> None:
+    """Bring a cluster's center and join factor up to date."""
+    center_of(means[cluster], pole, radius, centers[cluster])
+    factors[cluster] = sizes[cluster] / (sizes[cluster] + 1)
+
+
 @kernel
 def move_to_best(
     values: Array,
@@ -101,23 +120,49 @@ def move_to_best(
     masses: Array,
     sizes: Array,
 ) -> float:
-    """Move each row in turn to the best of all clusters. Returns the fall in squared error."""
-    total = 0.0
-    for row in range(len(values)):
-        source, weight = unsigned(labels[row]), weight_of(weights, row)
-        target, least, leave = source, np.inf, 0.0
-        for cluster in range(len(means)):
-            distance = 0.0
-            for column in range(means.shape[1]):
-                distance += (values[row, column] - means[cluster, column]) ** 2
-            if cluster == source:
-                leave = distance * masses[cluster] / (masses[cluster] - weight)
-            elif distance * masses[cluster] < least * (masses[cluster] + weight):
-                target, least = cluster, distance * masses[cluster] / (masses[cluster] + weight)
-        if least < leave and sizes[source] > 1:
-            gain = move_gain(values[row], weight, source, target, means, masses, pole, radius)
-            if gain > 0:
-                move_row(values[row], weight, source, target, means, masses, sizes)
-                labels[row] = target
-                total += gain
+    """Move float32 rows to the best of all clusters, tile by tile. Returns the fall in error."""
+    k, ids = len(means), np.empty(LANES, np.int32)
+    centers, factors = np.empty(means.shape, np.float32), np.empty(k, np.float32)
+    everyone, terms = np.empty(k, np.int32), np.empty((0, 3), np.float32)
+    for cluster in range(k):
+        everyone[cluster] = cluster
+        _refresh(cluster, means, sizes, pole, radius, centers, factors)
+    panel, distances = empty_lanes(values.shape[1]), empty_lanes(k + TILE_CENTERS)
+    own, least = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
+    sources, rivals, total = np.empty(LANES, np.int32), np.empty(LANES, np.int32), 0.0
+    for start in range(0, len(values), LANES):
+        count = min(LANES, len(values) - start)
+        for lane in range(count):
+            ids[lane], sources[lane] = start + lane, labels[start + lane]
+        load_tile(values, own, ids, 0, count, panel, own)
+        fill_distances(panel, own, centers, terms, everyone, 0, k, distances)
+        for lane in range(count):
+            own[lane], distances[sources[lane], lane] = distances[sources[lane], lane], np.inf
+        scores, winners = splat(np.inf), splat(everyone[0])
+        for cluster in range(k):
+            score = multiply_add(load(distances, cluster), splat(factors[cluster]), splat(0.0))
+            winners = where_less(score, scores, splat(everyone[cluster]), winners)
+            scores = where_less(score, scores, score, scores)
+        store(rivals, 0, winners)
+        for lane in range(count):
+            least[lane] = distances[rivals[lane], lane]
+        gain = move_to_rivals(
+            values,
+            weights,
+            ids[:count],
+            rivals,
+            own,
+            least,
+            pole,
+            radius,
+            labels,
+            means,
+            masses,
+            sizes,
+        )
+        for lane in range(count if gain > 0 else 0):
+            if labels[start + lane] != sources[lane]:
+                _refresh(sources[lane], means, sizes, pole, radius, centers, factors)
+                _refresh(rivals[lane], means, sizes, pole, radius, centers, factors)
+        total += gain
     return total

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vqkit import Array, constants
-from vqkit.kernels import helper, kernel
+from vqkit.kernels import helper, kernel, unsigned
 
 
 class _Clusters(NamedTuple):
@@ -21,8 +21,6 @@ class _Clusters(NamedTuple):
     masses: Array
     errors: Array
     sizes: Array
-    changed: Array
-    """Whether each cluster has changed since the points last tried it."""
 
 
 @helper
@@ -43,7 +41,7 @@ def _join(clusters: _Clusters, cluster: int, point: int, weight: float, gaps: Ar
     clusters.errors[cluster] += _join_cost(clusters, cluster, point, weight)
     clusters.masses[cluster] += weight
     clusters.sizes[cluster] += 1 if weight > 0 else -1
-    clusters.changed[cluster], pulls = True, clusters.pulls[cluster]
+    pulls = clusters.pulls[cluster]
     for other in range(len(pulls)):
         pulls[other] += weight * gaps[point, other]
     if weight > 0:
@@ -61,6 +59,30 @@ def _cheapest(clusters: _Clusters, point: int, weight: float, among: Array) -> i
     return best
 
 
+@helper
+def _find_tempted(
+    clusters: _Clusters, among: Array, weights: Array, savings: Array, tempted: Array
+) -> None:
+    """Mark the points that another cluster would take for less than leaving their own saves.
+
+    This is `_join_cost` for all points at once, multiplied out so that the loop vectorizes.
+    """
+    labels = clusters.labels
+    for point, weight in enumerate(weights):
+        own = unsigned(labels[point])
+        excess = clusters.pulls[own, point] - clusters.errors[own]
+        savings[point], tempted[point] = excess / (clusters.masses[own] - weight), 0
+    for cluster in among:
+        pulls, error, mass = (
+            clusters.pulls[cluster],
+            clusters.errors[cluster],
+            clusters.masses[cluster],
+        )
+        for point in range(len(weights)):
+            is_cheaper = pulls[point] - error < savings[point] * (mass + weights[point])
+            tempted[point] |= is_cheaper & (labels[point] != cluster)
+
+
 @kernel
 def _open(clusters: _Clusters, new: int, draw: float, gaps: Array, weights: Array) -> None:
     """Start the empty cluster `new` at a point drawn by its error, and settle by label moves."""
@@ -72,21 +94,26 @@ def _open(clusters: _Clusters, new: int, draw: float, gaps: Array, weights: Arra
     _join(clusters, labels[point], point, -weights[point], gaps)
     _join(clusters, new, point, weights[point], gaps)
 
-    in_use = np.flatnonzero(clusters.sizes)
+    in_use, savings, tempted = (
+        np.flatnonzero(clusters.sizes),
+        running[1:],
+        np.empty(len(weights), np.int64),
+    )
     for _ in range(len(weights)):  # rounding could otherwise keep a point moving
-        has_changed, changed = clusters.changed.copy(), np.flatnonzero(clusters.changed)
-        if len(changed) == 0:
-            break
-        clusters.changed[:] = False
+        _find_tempted(clusters, in_use, weights, savings, tempted)
+        has_moved = False
         for point, weight in enumerate(weights):
             own = labels[point]
-            best = _cheapest(clusters, point, weight, in_use if has_changed[own] else changed)
-            if best < 0 or clusters.sizes[own] == 1:
+            if not tempted[point] or clusters.sizes[own] == 1:
                 continue
+            best = _cheapest(clusters, point, weight, in_use)
             saved = -_join_cost(clusters, own, point, -weight)
             if max(_join_cost(clusters, best, point, weight), 0.0) < (1 - 1e-6) * saved:
                 _join(clusters, own, point, -weight, gaps)
                 _join(clusters, best, point, weight, gaps)
+                has_moved = True
+        if not has_moved:
+            break
 
 
 @kernel
@@ -134,7 +161,7 @@ def cluster_by_swaps(
     """
     pulls, count = np.zeros((k, len(gaps))), len(gaps)
     labels, sizes = np.zeros(count, np.int32), np.zeros(k, np.int64)
-    best = _Clusters(labels, pulls, np.zeros(k), np.zeros(k), sizes, changed=np.zeros(k, bool))
+    best = _Clusters(labels, pulls, np.zeros(k), np.zeros(k), sizes)
     pulls[0] = np.einsum("i,ij->j", weights, gaps)
     best.masses[0], best.sizes[0] = weights.sum(), count
     best.errors[0] = (weights * pulls[0]).sum() / (2 * weights.sum())
