@@ -91,7 +91,9 @@ def test_no_level_starves_on_rows_of_uneven_length_but_far_rows_keep_their_cente
 
 
 def test_a_colliding_row_takes_its_next_best_free_id():
-    book, rows = train("RQ1x2_1x6"), blobs(150, seed=1)  # the beam holds all of the first level
+    # On separate blobs, two ids may stand for the same point, and then rounding would decide.
+    rows, others = np.split(np.random.default_rng(0).normal(size=(3150, 16)).astype("f4"), [150])
+    book = train("RQ1x2_1x6", others)  # the beam holds all of the first level
     plain, ids = book.levels(rows), book.levels(rows, unique=True)
     every = np.array(list(itertools.product(range(4), range(64))))
     errors = squared(rows, decoded(book, every))

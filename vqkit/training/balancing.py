@@ -35,18 +35,13 @@ _WORTH_MOVING = 0.02  # of the error: what centers that are in use must gain by 
 _HELD_VALUES = 1 << 25  # an input of up to 128 MB is labelled in memory, whatever its source
 
 
-def _all_rows(job: Job) -> int:
-    """The rows that the cap is meant for. Of a stream, the job may have kept only a sample."""
-    return int(job.provenance()["rows"])
-
-
 def is_capped(job: Job) -> bool:
     cap = job.options.max_cluster_size
-    return cap is not None and cap < _all_rows(job)
+    return cap is not None and cap < job.count
 
 
 def _require_room(job: Job, k: int | None) -> None:
-    cap, count = job.options.max_cluster_size, _all_rows(job)
+    cap, count = job.options.max_cluster_size, job.count
     if cap is not None and k is not None and cap * k < count:
         raise InputError(
             f"{k:,} clusters of at most {cap:,} rows can't hold {count:,}. Raise max_cluster_size"
@@ -76,7 +71,7 @@ class _Capped:
         self._job, self._weights, self._points = job, weights, job.space.view(raw)
         self.rows, self._run = job.rows(raw, weights), job.run.child("idle")
         weightless = 0 if job.weights is None else int(np.count_nonzero(job.weights == 0))
-        share = -(-int(job.options.max_cluster_size) * len(raw) // (_all_rows(job) - weightless))
+        share = -(-int(job.options.max_cluster_size) * len(raw) // (job.count - weightless))
         self._room = np.full(k, min(share, len(raw)))
 
     def hold(self) -> None:
@@ -162,7 +157,7 @@ def _draw_evenly(job: Job, size: int, rng: np.random.Generator) -> tuple[Array, 
     count, weights = len(job.vectors), job.weights
     if weights is None:
         return np.sort(rng.choice(count, size, replace=False)), np.ones(size, np.float32)
-    if count < _all_rows(job):  # each row of a stream's sample stands for as many as it weighs
+    if count < job.count:  # each row of a stream's sample stands for as many as it weighs
         chances = weights
     else:
         heavy = _HEAVY * weights.sum(dtype=np.float64) / np.count_nonzero(weights)

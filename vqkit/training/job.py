@@ -79,16 +79,18 @@ class Job:
             init = load_codebook(init)
         self._init = init
         self._kept = codebook or (init if isinstance(init, Codebook) else None)
+        self.count: int
+        """The input's rows. Of a stream, `vectors` may be only a sample."""
         weights: Any
         if sample_for is not None and is_stream(data) and _needs_one_pass(options):
-            self.vectors, weights, self._count = self._sample_stream(data, sample_for)
+            self.vectors, weights, self.count = self._sample_stream(data, sample_for)
         else:
             sides = side_columns(options.weights)
             self.vectors = open_vectors(
                 data, options.key, side_columns=sides, like=self._kept, threads=self.run.threads
             )
-            weights, self._count = options.weights, len(self.vectors)
-        if self._count == 0:
+            weights, self.count = options.weights, len(self.vectors)
+        if self.count == 0:
             raise InputError(f"{self.vectors.name} has no rows")
         _require_precision(self.vectors)
         self.weights = checked_weights(weights, self.vectors, self.run)
@@ -197,7 +199,7 @@ class Job:
             "seeder": "init" if self._init is not None else registry.describe(self.seeder, True),
             "refiner": registry.describe(self.refiner, True),
             "seed": self.run.seed,
-            "rows": self._count,
+            "rows": self.count,
             "weighted": self.options.weights is not None,
             "version": __version__,
             **({"columns": list(self.columns)} if self.columns else {}),
