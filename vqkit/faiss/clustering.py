@@ -21,6 +21,9 @@ from vqkit.vectors.weights import checked_weights
 
 USUAL_ITERATIONS, USUAL_ROWS = 25, 256  # faiss's defaults, which ours are measured against
 _ITERATIONS_PER_PASS = 4  # one of our passes gains more than so many of faiss's late iterations
+# From so many iterations on, faiss ends within 0.5% of the engine's own schedule, on either side.
+# With few rows the engine also searches for a better optimum, which leaves it well ahead.
+_CLOSE_ITERATIONS, _SEARCHED_ROWS = 20, 1 << 14
 
 
 def best_centers(
@@ -91,7 +94,8 @@ class Problem:
     def solve(self) -> Attempt:
         """The best of `nredo` runs. Each is also tried with more passes, if `niter` is high."""
         refiners = [DEFAULT_REFINER]
-        if self.cp.niter > USUAL_ITERATIONS:
+        is_close = self.cp.niter >= _CLOSE_ITERATIONS and len(self.sample) > _SEARCHED_ROWS
+        if is_close or self.cp.niter > USUAL_ITERATIONS:
             refiners.append(f"{DEFAULT_REFINER}:passes={self.cp.niter // _ITERATIONS_PER_PASS}")
         runs = itertools.product(range(whole_number("nredo", self.cp.nredo)), refiners)
         return min(itertools.starmap(self._attempt, runs), key=lambda attempt: attempt.error)
