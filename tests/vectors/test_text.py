@@ -12,9 +12,9 @@ from hypothesis import given, settings, strategies as st
 
 import vqkit
 from helpers import blobs
-from vqkit.vectors.formats import lines
 
 pytest.importorskip("pyarrow")
+lines = pytest.importorskip("vqkit.vectors.formats.lines")
 pytestmark = pytest.mark.filterwarnings("ignore::vqkit.ColumnWarning")
 ROWS = blobs(500, 12).astype(float).round(4)
 
