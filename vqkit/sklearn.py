@@ -25,9 +25,7 @@ _base, _metrics, _validation = (
 )
 _sparse = optional_module("scipy.sparse", "sklearn")
 _MERGED_UP_TO = 1000  # rows
-_USUAL_TOL = (
-    1e-4  # scikit-learn's default, which the refiner's own stopping rule is measured against
-)
+_USUAL_TOL = 1e-4  # scikit-learn's default, which the refiner's stopping rule is measured against
 _INITS = ("k-means++", "random")
 _STARTS_A_RUN = 10  # the suite `robustness` holds one run to the error of n_init=10
 _MOST_MEASURED_PASSES = 20  # the default refiner seldom makes more, and a number would force them

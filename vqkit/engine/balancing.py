@@ -51,8 +51,9 @@ class Auction:
     def choose(self, centers: Array) -> Array:
         """Find each row's few best clusters at the opening prices. Returns the best of each."""
         self._unit = self._unit or squarable_scale(float(np.abs(centers).max()))
+        prices = self._opening_prices()
         for rows in spans(len(self._vectors), 1 << 18):
-            self._scan(rows, centers, self._opening_prices())
+            self._scan(rows, centers, prices)
         self._measured = centers
         return self._choices.clusters[:, 0].copy()
 
@@ -144,3 +145,9 @@ class Auction:
     def _problem(self, block: Array, rows: slice, centers: Array) -> Problem:
         unit = np.float32(self._unit)
         return Problem(read_only(block), self._weights[rows], read_only(centers), unit)
+
+
+def labels_within(vectors: Vectors, centers: Array, room: Array, run: Run) -> Array:
+    """Each row's cluster, among those that have room left."""
+    vacant = np.flatnonzero(room > 0)
+    return np.asarray(vacant[Auction(vectors, None, room[vacant], run).labels(centers[vacant])])

@@ -21,7 +21,7 @@ from vqkit.vectors.weights import checked_weights
 
 USUAL_ITERATIONS, USUAL_ROWS = 25, 256  # faiss's defaults, which ours are measured against
 _ITERATIONS_PER_PASS = 4  # one of our passes gains more than so many of faiss's late iterations
-# From so many iterations on, faiss ends within 0.5% of the engine's own schedule, on either side.
+# From so many iterations on, faiss ends within 1% of the engine's own schedule, on either side.
 # With few rows the engine also searches for a better optimum, which leaves it well ahead.
 _CLOSE_ITERATIONS, _SEARCHED_ROWS = 20, 1 << 14
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from vqkit.codebook.codec import Codec
 from vqkit.engine.backend import CenterTable
-from vqkit.engine.balancing import BYTES_PER_ROW, Auction
+from vqkit.engine.balancing import BYTES_PER_ROW, labels_within
 from vqkit.engine.labelling.placer import Placer, plan_placing
 from vqkit.engine.neighbors import Neighborhood, list_gaps, neighbor_lists
 from vqkit.engine.scorer import Scorer
@@ -191,11 +191,10 @@ def _fit_into(lists: Array, room: Array, view: Vectors, centers: Array, run: Run
     crowded = np.flatnonzero(is_crowded)
     run.memory.require(len(crowded) * BYTES_PER_ROW, "keeping the lists within max_list_size")
     left = room - np.bincount(lists[~is_crowded], minlength=len(room))
-    vacant = np.flatnonzero(left > 0)
     rows: Vectors = Subset(view, crowded)
     if run.memory.has_room(8 * len(rows) * rows.dim):
         rows = ArrayVectors(rows.load(run))
-    lists[crowded] = vacant[Auction(rows, None, left[vacant], run).labels(centers[vacant])]
+    lists[crowded] = labels_within(rows, centers, left, run)
 
 
 def _choose_copies(

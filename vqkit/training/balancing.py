@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from vqkit import constants
-from vqkit.engine.balancing import BYTES_PER_ROW, Auction
+from vqkit.engine.balancing import BYTES_PER_ROW, Auction, labels_within
 from vqkit.engine.lloyd import lloyd_in_groups
 from vqkit.engine.sharing import share_centers
 from vqkit.engine.sums import Sums, sum_rows
@@ -143,7 +143,8 @@ class _Capped:
             homes = np.repeat(np.arange(len(shares)), shares)
             picks = (np.cumsum(counts) - counts)[homes] + np.arange(k) % counts[homes]
             means = scorer.points(tiles.ids[picks])
-            clusters = lloyd_in_groups(scorer, tiles, means, shares, constants.SEED_PASSES, True)[0]
+            passes = constants.SEED_PASSES
+            clusters, _ = lloyd_in_groups(scorer, tiles, means, shares, passes, favor_small=True)
             centers = scorer.centers_at(clusters.means)
         return centers
 
@@ -209,12 +210,9 @@ def _with_weightless(job: Job, fit: Fit) -> Array:
         return fit.labels
     labels, weightless = np.empty(len(job.vectors), np.int32), np.flatnonzero(job.weights == 0)
     room = job.options.max_cluster_size - fit.sizes
-    vacant = np.flatnonzero(room)
     rows = job.space.for_labels().view(Subset(job.vectors, weightless))
     labels[job.weights > 0] = fit.labels
-    labels[weightless] = vacant[
-        Auction(rows, None, room[vacant], job.run).labels(fit.centers[vacant])
-    ]
+    labels[weightless] = labels_within(rows, fit.centers, room, job.run)
     return labels
 
 

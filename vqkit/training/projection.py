@@ -3,9 +3,9 @@
 from functools import cached_property
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from vqkit.codebook.codes.base import ordinary_rows
+from vqkit.codebook.codes.residual_coder import serial_blas
 from vqkit.runtime.arrays import Array, squarable_scale
 from vqkit.runtime.run import Run
 
@@ -29,7 +29,7 @@ class Projections:
         if self._centered:
             points -= mean
         points *= np.float32(squarable_scale(np.abs(points).max(), always=True))
-        with threadpool_limits(1, "blas"):  # so that no result depends on the number of threads
+        with serial_blas():
             variances, axes = np.linalg.eigh(points.T @ points)
         return mean, variances[::-1].clip(0), axes.T[::-1]
 
@@ -43,7 +43,7 @@ class Projections:
         dim = self._points.shape[1]
         if kind == "Pad" or (kind == "OPQ" and width >= dim):
             return np.eye(width, dim, dtype=np.float32)
-        with threadpool_limits(1, "blas"):
+        with serial_blas():
             if kind == "RR":
                 return self._random(width, dim)
             axes = self._principal[2][:width]

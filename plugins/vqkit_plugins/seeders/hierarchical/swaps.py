@@ -73,11 +73,8 @@ def _find_tempted(
         excess = clusters.pulls[own, point] - clusters.errors[own]
         savings[point], tempted[point] = excess / (clusters.masses[own] - weight), 0
     for cluster in among:
-        pulls, error, mass = (
-            clusters.pulls[cluster],
-            clusters.errors[cluster],
-            clusters.masses[cluster],
-        )
+        pulls = clusters.pulls[cluster]
+        error, mass = clusters.errors[cluster], clusters.masses[cluster]
         for point in range(len(weights)):
             is_cheaper = pulls[point] - error < savings[point] * (mass + weights[point])
             tempted[point] |= is_cheaper & (labels[point] != cluster)
@@ -94,11 +91,8 @@ def _open(clusters: _Clusters, new: int, draw: float, gaps: Array, weights: Arra
     _join(clusters, labels[point], point, -weights[point], gaps)
     _join(clusters, new, point, weights[point], gaps)
 
-    in_use, savings, tempted = (
-        np.flatnonzero(clusters.sizes),
-        running[1:],
-        np.empty(len(weights), np.int64),
-    )
+    in_use, tempted = np.flatnonzero(clusters.sizes), np.empty(len(weights), np.int64)
+    savings = running[1:]  # the draw is done with this room
     for _ in range(len(weights)):  # rounding could otherwise keep a point moving
         _find_tempted(clusters, in_use, weights, savings, tempted)
         has_moved = False
